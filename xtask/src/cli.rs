@@ -1,0 +1,153 @@
+//! The command line.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::lab::state::State;
+use crate::lab::{self, boot, enter, logs, up};
+use crate::workspace::Workspace;
+use crate::{Node, NodeName, Version, checks};
+
+/// The project's own tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every check and test, those on the lab included
+    Test(checks::Options),
+    /// Run a cluster on this machine
+    #[command(subcommand)]
+    Lab(LabTask),
+    #[command(subcommand, hide = true)]
+    Internal(Internal),
+}
+
+#[derive(Subcommand)]
+enum LabTask {
+    /// Build kadm, boot new nodes and make a cluster of them, in place of any earlier lab
+    Up(up::Options),
+    /// Remove every node
+    Down,
+    /// Run a command on a node, or a shell if none is given
+    Exec {
+        node: NodeName,
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        command: Vec<OsString>,
+    },
+    /// Run kubectl on the first master that is on
+    #[command(disable_help_flag = true)]
+    Kubectl {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Build kadm and install it on every node that is on
+    Push,
+    /// Put an image archive or a Kubernetes release on nodes
+    Load {
+        /// The path of an archive, or a version such as 1.33.4
+        what: String,
+        /// Every node that is on, by default
+        nodes: Vec<NodeName>,
+    },
+    /// Save journals and pod logs under target/lab-logs/lab
+    Logs {
+        /// Every node, by default
+        nodes: Vec<NodeName>,
+    },
+    /// Cut or restore a node's power
+    Power { position: Position, node: NodeName },
+    /// Drop every packet to and from a node
+    Partition { node: NodeName },
+    /// End a node's partition
+    Heal { node: NodeName },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Position {
+    Off,
+    On,
+}
+
+/// The steps that the lab runs in a process of their own, because they change its cgroups or namespaces.
+#[derive(Subcommand)]
+enum Internal {
+    Boot { node: NodeName },
+    Init { node: NodeName },
+    Enter(enter::Options),
+}
+
+/// Runs the task that the process's arguments name.
+pub fn run() -> Result<()> {
+    let task = Task::parse();
+    let state = || State::open(env::current_exe().context("cannot find the xtask binary")?);
+    match task {
+        Task::Test(options) => checks::run(&options)?,
+        Task::Lab(task) => run_lab(task, &state()?)?,
+        Task::Internal(Internal::Boot { node }) => match boot::isolate(&state()?, node)? {},
+        Task::Internal(Internal::Init { node }) => match boot::become_init(&state()?, node)? {},
+        Task::Internal(Internal::Enter(options)) => match enter::run(&state()?, &options)? {},
+    }
+    Ok(())
+}
+
+fn run_lab(task: LabTask, state: &State) -> Result<()> {
+    match task {
+        LabTask::Up(options) => up::run(state, &options),
+        LabTask::Down => {
+            let _lock = state.lock()?;
+            lab::tear_down(state)
+        }
+        LabTask::Exec { node, command } if command.is_empty() => exec(&Node::find(state, node)?, vec!["bash".into()]),
+        LabTask::Exec { node, command } => exec(&Node::find(state, node)?, command),
+        LabTask::Kubectl { arguments } => {
+            let master = running(state)?.into_iter().find(Node::is_master);
+            let master = master.context("no master is on; run `cargo xtask lab power on cp1`")?;
+            exec(&master, [vec!["kubectl".into()], arguments].concat())
+        }
+        LabTask::Push => {
+            let nodes = running(state)?;
+            let kadm = Workspace::read()?.build_kadm()?.context("the workspace has no package called kadm")?;
+            nodes.iter().try_for_each(|node| node.install_kadm(&kadm))
+        }
+        LabTask::Load { what, nodes } => {
+            let nodes = if nodes.is_empty() { running(state)? } else { named(state, &nodes)? };
+            let archive = PathBuf::from(&what);
+            if archive.is_file() {
+                return nodes.iter().try_for_each(|node| node.load_image(&archive));
+            }
+            let version: Version = what.parse().with_context(|| format!("there is no file called {what}"))?;
+            nodes.iter().try_for_each(|node| node.load_release(version))
+        }
+        LabTask::Logs { nodes } => {
+            let nodes = if nodes.is_empty() { Node::all(state) } else { named(state, &nodes)? };
+            ensure!(!nodes.is_empty(), "the lab has no nodes; run `cargo xtask lab up`");
+            let dir = Workspace::read()?.logs_dir("lab");
+            logs::save(state, &nodes, &dir)?;
+            println!("{}", dir.display());
+            Ok(())
+        }
+        LabTask::Power { position: Position::Off, node } => Node::find(state, node)?.power_off(),
+        LabTask::Power { position: Position::On, node } => Node::find(state, node)?.power_on(),
+        LabTask::Partition { node } => Node::find(state, node)?.partition(),
+        LabTask::Heal { node } => Node::find(state, node)?.heal(),
+    }
+}
+
+/// Replaces this process, so that the command gets the terminal and its exit status is the caller's to see.
+fn exec(node: &Node, command: Vec<OsString>) -> Result<()> {
+    Err(node.command(enter::Scope::Node).args(command).exec()).context("cannot start the xtask binary")
+}
+
+fn named(state: &State, names: &[NodeName]) -> Result<Vec<Node>> {
+    names.iter().map(|&name| Node::find(state, name)).collect()
+}
+
+fn running(state: &State) -> Result<Vec<Node>> {
+    let nodes: Vec<_> = Node::all(state).into_iter().filter(Node::is_on).collect();
+    ensure!(!nodes.is_empty(), "no node is on; run `cargo xtask lab up`");
+    Ok(nodes)
+}

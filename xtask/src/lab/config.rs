@@ -1,0 +1,37 @@
+//! The kubeadm configuration that a cluster needs in the lab.
+
+use super::version::{COREDNS, ETCD, Version};
+
+/// Where each node has [`cluster_config`] for the release it was booted with.
+pub const PATH: &str = "/root/cluster.yaml";
+
+/// A v1beta4 file for `init --config`.
+///
+/// The ClusterConfiguration comes first, so lines that are put in front of the text become fields of it.
+pub fn cluster_config(version: Version) -> String {
+    format!(
+        "\
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v{version}
+networking:
+  podSubnet: 10.244.0.0/16
+etcd:
+  local:
+    imageTag: {ETCD}-0
+dns:
+  imageTag: v{COREDNS}
+---
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+# This matches the lab's containerd.
+cgroupDriver: cgroupfs
+---
+apiVersion: kubeproxy.config.k8s.io/v1alpha1
+kind: KubeProxyConfiguration
+conntrack:
+  # Zero stops kube-proxy from resizing a table that the whole machine shares.
+  maxPerCore: 0
+"
+    )
+}

@@ -1,0 +1,52 @@
+//! What the lab needs from the machine it runs on.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::process::run;
+
+/// Each program, with the Debian packages that make it work.
+const TOOLS: [(&str, &[&str]); 6] = [
+    ("mmdebstrap", &["mmdebstrap", "debian-archive-keyring"]),
+    ("ip", &["iproute2"]),
+    ("nsenter", &["util-linux"]),
+    ("unshare", &["util-linux"]),
+    ("mount", &["mount"]),
+    ("curl", &["curl", "ca-certificates"]),
+];
+
+pub fn require_root() -> Result<()> {
+    ensure!(rustix::process::geteuid().is_root(), "the lab makes namespaces and cgroups; run it as root");
+    Ok(())
+}
+
+/// Checks that this machine can run a lab, and installs the programs that it lacks.
+pub fn prepare() -> Result<()> {
+    require_root()?;
+    ensure!(env::consts::ARCH == "x86_64", "the lab's images are for x86_64, and this is {}", env::consts::ARCH);
+    let missing = TOOLS.iter().filter(|(program, _)| !has(program));
+    let packages: Vec<_> = missing.flat_map(|(_, packages)| packages.iter().copied()).collect();
+    if !packages.is_empty() {
+        let list = packages.join(" ");
+        eprintln!("lab: installing {list}");
+        install(&packages).with_context(|| format!("cannot install {list}; install them and try again"))?;
+    }
+    run(Command::new("unshare").args(["--mount", "--net", "--pid", "--cgroup", "--fork", "true"]))
+        .context("this machine does not let root make namespaces; use a virtual machine or a privileged container")?;
+    Ok(())
+}
+
+pub fn has(program: &str) -> bool {
+    env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())
+}
+
+fn install(packages: &[&str]) -> Result<()> {
+    // One unreachable source fails the update, though the others may well have the packages.
+    if let Err(error) = run(Command::new("apt-get").args(["update", "-qq"])) {
+        eprintln!("lab: warning: {error:#}");
+    }
+    let arguments = ["install", "-y", "-qq", "--no-install-recommends"];
+    run(Command::new("apt-get").env("DEBIAN_FRONTEND", "noninteractive").args(arguments).args(packages)).map(drop)
+}

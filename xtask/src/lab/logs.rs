@@ -1,0 +1,36 @@
+//! Saving the nodes' logs. They are read from the disk, so a node that is off or stuck has them too.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::state::State;
+use super::{Node, side_by_side};
+use crate::files;
+use crate::process::run;
+
+/// Replaces `dir` with a directory for each node: `boot.log`, `journal.log` and `pods/`.
+pub fn save(state: &State, nodes: &[Node], dir: &Path) -> Result<()> {
+    files::remove(dir)?;
+    side_by_side(nodes, |node| {
+        let (from, to) = (state.node(node.id()), dir.join(node.name()));
+        files::copy(&from.boot_log(), &to.join("boot.log"))?;
+        let journal = journal(state, &from.var().join("log/journal"));
+        files::write(&to.join("journal.log"), journal.unwrap_or_else(|error| format!("{error:#}\n")))?;
+        let pods = from.var().join("log/pods");
+        if pods.exists() {
+            run(Command::new("cp").arg("--recursive").arg(pods).arg(&to))?;
+        }
+        Ok(())
+    })
+    .map(drop)
+}
+
+/// The host may have no journalctl, or one too old for the files, so this uses the nodes' own.
+fn journal(state: &State, dir: &Path) -> Result<String> {
+    let script = r#"mount --bind "$2" "$1/mnt"
+        mount -t proc proc "$1/proc"
+        exec chroot "$1" journalctl --directory=/mnt --output=short-precise --no-pager"#;
+    run(Command::new("unshare").args(["--mount", "sh", "-ec", script, "sh"]).arg(state.root()).arg(dir))
+}

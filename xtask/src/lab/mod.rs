@@ -1,0 +1,139 @@
+//! Kubernetes nodes on one machine. Each is a set of namespaces with its own systemd, containerd and kubelet.
+
+pub mod boot;
+mod cgroup;
+mod config;
+mod disk;
+mod download;
+pub mod enter;
+pub mod host;
+mod images;
+pub mod logs;
+mod mounts;
+mod name;
+mod network;
+mod node;
+mod release;
+mod root;
+pub mod state;
+mod template;
+pub mod up;
+mod version;
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::thread;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+pub use self::config::cluster_config;
+pub use self::name::NodeName;
+pub use self::node::Node;
+use self::state::State;
+pub use self::version::Version;
+use crate::files;
+use crate::workspace::Workspace;
+
+/// The right to use the lab, which one process has at a time.
+///
+/// A test's lab saves its nodes' logs and goes down when it is dropped.
+pub struct Lab {
+    state: State,
+    version: Version,
+    kadm: Option<PathBuf>,
+    /// Only a test's lab has this. One from the command line outlives the process.
+    test_logs: Option<PathBuf>,
+    _lock: File,
+}
+
+impl Lab {
+    /// Starts an empty lab for the test that runs on this thread. Tests call it through [`lab!`](crate::lab!).
+    pub fn for_test(xtask: impl Into<PathBuf>, version: Version) -> Result<Self> {
+        ensure!(cfg!(feature = "lab"), "a file of lab tests must begin with #![cfg(feature = \"lab\")]");
+        let workspace = Workspace::read()?;
+        let logs = workspace.logs_dir(&thread::current().name().unwrap_or("unnamed").replace("::", "-"));
+        let kadm = workspace.build_kadm()?;
+        let mut lab = Self::start(State::open(xtask.into())?, version, kadm).context("the lab cannot start")?;
+        lab.test_logs = Some(logs);
+        Ok(lab)
+    }
+
+    fn start(state: State, version: Version, kadm: Option<PathBuf>) -> Result<Self> {
+        let lock = state.lock()?;
+        host::prepare()?;
+        tear_down(&state)?;
+        root::ensure(&state)?;
+        network::create_switch(&state)?;
+        Ok(Self { state, version, kadm, test_logs: None, _lock: lock })
+    }
+
+    /// The release that new nodes get.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Boots a node that has the release's binaries and images and kadm, and belongs to no cluster.
+    pub fn add_node(&self, name: &str) -> Result<Node> {
+        self.add_node_with(name, self.version)
+    }
+
+    /// Boots a node with another release than the lab's.
+    pub fn add_node_with(&self, name: &str, version: Version) -> Result<Node> {
+        self.boot(name.parse()?, version)
+    }
+
+    /// Boots several nodes side by side.
+    pub fn add_nodes<const N: usize>(&self, names: [&str; N]) -> Result<[Node; N]> {
+        let names = names.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?;
+        self.boot_all(&names)?.try_into().map_err(|_| anyhow!("the lab did not boot one node for each name"))
+    }
+
+    fn boot_all(&self, names: &[NodeName]) -> Result<Vec<Node>> {
+        side_by_side(names, |&name| self.boot(name, self.version))
+    }
+
+    fn boot(&self, name: NodeName, version: Version) -> Result<Node> {
+        template::ensure(&self.state, version)?;
+        disk::create(&self.state, name, version)?;
+        template::apply(&self.state, name, version)?;
+        if let Some(kadm) = &self.kadm {
+            disk::install_kadm(&self.state, name, kadm)?;
+        }
+        let node = Node::find(&self.state, name)?;
+        node.power_on()?;
+        Ok(node)
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        let Some(dir) = &self.test_logs else { return };
+        // A test that returns an error looks from here like one that passed, so the logs are always saved.
+        match logs::save(&self.state, &Node::all(&self.state), dir) {
+            Ok(()) => eprintln!("lab: the nodes' logs are in {}", dir.display()),
+            Err(error) => eprintln!("lab: some logs are missing from {}: {error:#}", dir.display()),
+        }
+        match tear_down(&self.state) {
+            Ok(()) => {}
+            Err(error) if thread::panicking() => eprintln!("lab: cannot go down: {error:#}"),
+            Err(error) => panic!("the lab cannot go down: {error:#}"),
+        }
+    }
+}
+
+/// Removes all but the cache. It asks the kernel what exists, because a killed run's records may be incomplete.
+pub fn tear_down(state: &State) -> Result<()> {
+    side_by_side(&cgroup::nodes(state)?, |&name| boot::halt(state, name))?;
+    network::remove_switch(state)?;
+    files::remove(&state.nodes())
+}
+
+fn side_by_side<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> Result<U> + Sync) -> Result<Vec<U>> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

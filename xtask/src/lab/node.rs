@@ -1,0 +1,163 @@
+//! What a test or a person can do to one node.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use super::enter::{self, Scope};
+use super::state::State;
+use super::{NodeName, Version, boot, disk, network, release};
+use crate::{Child, Output, eventually, files};
+
+const IMPORT: &str = "ctr --namespace k8s.io images import";
+
+/// A machine in the lab. Scripts run on it as root, in `/root`, under `bash -e`.
+#[derive(Clone, Debug)]
+pub struct Node {
+    state: State,
+    name: NodeName,
+    text: String,
+}
+
+impl Node {
+    pub(crate) fn find(state: &State, name: NodeName) -> Result<Self> {
+        ensure!(state.node(name).0.exists(), "the lab has no node {name}; `cargo xtask lab up` boots nodes");
+        Ok(Self { state: state.clone(), name, text: name.to_string() })
+    }
+
+    pub(crate) fn all(state: &State) -> Vec<Self> {
+        NodeName::all().filter_map(|name| Self::find(state, name).ok()).collect()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.text
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.name.address()
+    }
+
+    pub(crate) fn id(&self) -> NodeName {
+        self.name
+    }
+
+    pub(crate) fn is_master(&self) -> bool {
+        self.name.is_master()
+    }
+
+    pub fn is_on(&self) -> bool {
+        boot::systemd(&self.state, self.name).is_some()
+    }
+
+    /// Runs a script, whatever its exit status. It is an error if the node is off or five minutes pass.
+    pub fn sh(&self, script: &str) -> Result<Output> {
+        self.spawn(script)?.wait()
+    }
+
+    /// Runs a script that has to succeed, and returns its output without the white space at the end.
+    pub fn ok(&self, script: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.spawn(script)?.succeed()?).trim_end().into())
+    }
+
+    /// Starts a script and does not wait for it.
+    pub fn spawn(&self, script: &str) -> Result<Child> {
+        self.start(script, Vec::new())
+    }
+
+    /// Replaces or creates a file in one step, with its directories. A file that was there keeps its mode.
+    pub fn write(&self, path: &str, content: impl AsRef<[u8]>) -> Result<()> {
+        // The kubelet ignores names that begin with a dot, so it never reads half a manifest.
+        let script = format!(
+            r#"file={}; dir=$(dirname "$file"); new=$dir/.lab-write-$$
+            mkdir -p "$dir"; cat >"$new"
+            if [ -e "$file" ]; then chmod --reference="$file" "$new"; fi
+            mv -T "$new" "$file""#,
+            quote(path)
+        );
+        let written = self.start(&script, content.as_ref().into()).and_then(Child::succeed);
+        written.map(drop).with_context(|| format!("cannot write {path} on {}", self.name))
+    }
+
+    pub fn read(&self, path: &str) -> Result<String> {
+        String::from_utf8(self.read_bytes(path)?).with_context(|| format!("{path} on {} is not text", self.name))
+    }
+
+    pub fn read_bytes(&self, path: &str) -> Result<Vec<u8>> {
+        self.spawn(&format!("cat -- {}", quote(path)))?.succeed()
+    }
+
+    /// Kills every process at once, with no word to the node's peers. The disk stays, unflushed writes included.
+    pub fn power_off(&self) -> Result<()> {
+        boot::halt(&self.state, self.name)
+    }
+
+    /// Boots the node unless it is on, and returns once containerd answers.
+    pub fn power_on(&self) -> Result<()> {
+        if self.is_on() {
+            return Ok(());
+        }
+        // A node that shut itself down has left its cgroups behind.
+        self.power_off()?;
+        let mut parent = boot::launch(&self.state, self.name)?;
+        let ended = eventually(&format!("containerd on {}", self.name), Duration::from_secs(60), || {
+            let ended = parent.try_wait()?;
+            if ended.is_none() {
+                self.ok("test -S /run/containerd/containerd.sock && systemctl is-active containerd")?;
+            }
+            Ok(ended)
+        });
+        thread::spawn(move || parent.wait());
+        let log = files::read_text(self.state.node(self.name).boot_log())?;
+        ensure!(ended?.is_none(), "{} did not boot: {}", self.name, log.trim());
+        Ok(())
+    }
+
+    /// Drops every packet to and from the node until [`heal`](Self::heal), across power cuts too.
+    pub fn partition(&self) -> Result<()> {
+        files::write(&self.state.node(self.name).partition_mark(), "")?;
+        if self.is_on() { network::set_partitioned(&self.state, self.name, true) } else { Ok(()) }
+    }
+
+    pub fn heal(&self) -> Result<()> {
+        files::remove(&self.state.node(self.name).partition_mark())?;
+        if self.is_on() { network::set_partitioned(&self.state, self.name, false) } else { Ok(()) }
+    }
+
+    /// Imports a release's images and installs its kubeadm, kubectl and kubelet. It restarts nothing.
+    pub fn load_release(&self, version: Version) -> Result<()> {
+        release::ensure(&self.state, version)?;
+        let dir = format!("{}/{version}", release::MOUNT);
+        self.ok(&format!("for archive in {dir}/images/*.tar; do {IMPORT} $archive; done; ln -sf {dir}/bin/* /usr/bin/"))
+            .map(drop)
+    }
+
+    /// Imports an image archive that lies on the host.
+    pub fn load_image(&self, archive: impl AsRef<Path>) -> Result<()> {
+        self.start(&format!("{IMPORT} -"), files::read(archive.as_ref())?)?.succeed().map(drop)
+    }
+
+    pub(crate) fn install_kadm(&self, kadm: &Path) -> Result<()> {
+        self.write(disk::KADM, files::read(kadm)?)?;
+        self.ok(&format!("chmod 755 {}", disk::KADM)).map(drop)
+    }
+
+    pub(crate) fn command(&self, scope: Scope) -> Command {
+        enter::command(&self.state, self.name, scope)
+    }
+
+    fn start(&self, script: &str, input: Vec<u8>) -> Result<Child> {
+        ensure!(self.is_on(), "cannot run `{script}`: {} is off", self.name);
+        let mut command = self.command(Scope::Node);
+        // A test must not depend on the terminal that it was started from.
+        command.env_remove("TERM").args(["bash", "-ec", script]);
+        Child::spawn(&mut command, format!("`{script}` on {}", self.name))?.feed(input)
+    }
+}
+
+fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}

@@ -1,0 +1,47 @@
+//! A Kubernetes release in the cache: its binaries, and the images made from them.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::download::Upstream;
+use super::state::State;
+use super::version::{COREDNS, Version};
+use super::{host, images};
+use crate::files;
+use crate::process::run;
+
+/// Where a node sees the cached releases.
+pub const MOUNT: &str = "/releases";
+/// The programs that are installed on a node.
+pub const TOOLS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
+/// The programs that become images.
+const COMPONENTS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler"];
+
+pub fn ensure(state: &State, version: Version) -> Result<()> {
+    let _lock = state.lock_cache("releases")?;
+    files::build_once(&state.releases().join(version.to_string()), |dir| {
+        eprintln!("lab: fetching Kubernetes {version} and making its images (once)");
+        let fetched = dir.join("fetched");
+        let bin = fetched.join("bin");
+        if host::has("micromamba") {
+            from_conda_forge(version, &fetched)?;
+        } else {
+            let upstream = Upstream::default();
+            TOOLS.iter().chain(&COMPONENTS).try_for_each(|name| upstream.kubernetes(version, name, &bin))?;
+            upstream.coredns(&bin)?;
+        }
+        images::build(&state.root(), &bin, version, &dir.join("images"))?;
+        TOOLS.iter().try_for_each(|tool| files::rename(&bin.join(tool), &dir.join("bin").join(tool)))?;
+        files::remove(&fetched)
+    })
+}
+
+fn from_conda_forge(version: Version, prefix: &Path) -> Result<()> {
+    let mut command = Command::new("micromamba");
+    command.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+    run(command.arg(format!("kubernetes={version}")).arg(format!("coredns={COREDNS}")))
+        .with_context(|| format!("cannot get Kubernetes {version} from conda-forge"))?;
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! The project's own tasks, and the lab that the end-to-end tests in `xtask/tests` run on. See `docs/lab.md`.
+
+mod checks;
+pub mod cli;
+mod digest;
+mod files;
+mod lab;
+mod process;
+mod wait;
+mod workspace;
+
+pub use lab::{Lab, Node, NodeName, Version, cluster_config};
+pub use process::{Child, Output};
+pub use wait::eventually;
+
+/// Starts an empty [`Lab`] for the calling test, with the default [`Version`] or the given one.
+///
+/// This is a macro because Cargo gives the path of the xtask binary only to the test's own crate.
+#[macro_export]
+macro_rules! lab {
+    () => {
+        $crate::lab!($crate::Version::default())
+    };
+    ($version:expr) => {
+        $crate::Lab::for_test(env!("CARGO_BIN_EXE_xtask"), $version)
+    };
+}

@@ -1,0 +1,64 @@
+//! Calling Cargo on this workspace.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::process::run;
+
+/// Cargo, in the workspace's root.
+pub fn cargo() -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    command.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    // These describe xtask. Build scripts that watch them would run again whenever the caller changed.
+    for (name, _) in env::vars_os() {
+        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+            command.env_remove(name);
+        }
+    }
+    command
+}
+
+#[derive(Deserialize)]
+pub struct Workspace {
+    packages: Vec<Named>,
+    target_directory: PathBuf,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Artifact {
+    target: Named,
+    executable: PathBuf,
+}
+
+impl Workspace {
+    pub fn read() -> Result<Self> {
+        let metadata = run(cargo().args(["metadata", "--no-deps", "--format-version=1"]))?;
+        serde_json::from_str(&metadata).context("cannot parse the output of `cargo metadata`")
+    }
+
+    /// Where the logs of the run called `name` are saved.
+    pub fn logs_dir(&self, name: &str) -> PathBuf {
+        self.target_directory.join("lab-logs").join(name)
+    }
+
+    /// Builds kadm and returns the binary, or nothing if the workspace has no such package.
+    pub fn build_kadm(&self) -> Result<Option<PathBuf>> {
+        if !self.packages.iter().any(|package| package.name == "kadm") {
+            return Ok(None);
+        }
+        let arguments = ["build", "--quiet", "--package=kadm", "--message-format=json-render-diagnostics"];
+        let messages = run(cargo().args(arguments).stderr(Stdio::inherit())).context("cannot build kadm")?;
+        let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+        let kadm = artifacts.find(|artifact| artifact.target.name == "kadm");
+        Ok(Some(kadm.context("the package kadm built no binary called kadm")?.executable))
+    }
+}

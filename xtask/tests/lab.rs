@@ -1,0 +1,163 @@
+//! Tests of the lab itself. They use the real kubeadm, so that they hold whatever state kadm is in.
+#![cfg(feature = "lab")]
+
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{SHA256, digest};
+use xtask::{Node, eventually, lab};
+
+const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
+const MINUTE: Duration = Duration::from_secs(60);
+
+#[test]
+fn a_node_runs_scripts_and_keeps_files() -> Result<()> {
+    let lab = lab!()?;
+    let node = lab.add_node("w2")?;
+    assert_eq!(node.ok("hostname")?, "w2");
+    assert_eq!(node.ok("kubeadm version -o short")?, format!("v{}", lab.version()));
+    assert_eq!(node.ok("systemctl --failed --no-legend")?, "");
+    assert!(node.ok("ctr -n k8s.io images list -q")?.contains("lab.test/busybox:1"));
+    assert!(lab.add_node("w2").is_err());
+
+    let output = node.sh("echo out; echo err >&2; exit 3")?;
+    assert_eq!((output.status.code(), output.stdout.as_str(), output.stderr.as_str()), (Some(3), "out\n", "err\n"));
+    assert!(node.ok("echo $((6 * 7)) >&2; false").unwrap_err().to_string().contains("42"));
+    assert!(node.spawn("sleep 1000")?.wait_for(Duration::from_millis(300)).is_err());
+    eventually("the late script to be gone", MINUTE, || node.ok("! pgrep -x sleep"))?;
+
+    let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
+    node.write("/srv/it's new/file", &bytes)?;
+    assert!(node.read_bytes("/srv/it's new/file")? == bytes);
+    Ok(())
+}
+
+#[test]
+fn a_power_cut_keeps_the_disk_and_a_partition_stops_packets() -> Result<()> {
+    let lab = lab!()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let ping = format!("busybox ping -c 1 -W 1 {}", master.address());
+    worker.ok(&ping)?;
+
+    master.ok("touch /etc/kept /var/kept /run/lost; systemd-run sleep 1000")?;
+    master.power_off()?;
+    assert!(master.sh("true").is_err());
+    assert!(!worker.sh(&ping)?.status.success());
+    master.power_on()?;
+    master.ok("test -e /etc/kept; test -e /var/kept; test ! -e /run/lost; ! pgrep -x sleep")?;
+    eventually("an answer after the power cut", MINUTE, || worker.ok(&ping))?;
+
+    master.partition()?;
+    assert!(!worker.sh(&ping)?.status.success());
+    master.power_off()?;
+    master.power_on()?;
+    assert!(!worker.sh(&ping)?.status.success());
+    master.heal()?;
+    eventually("an answer after the partition", MINUTE, || worker.ok(&ping)).map(drop)
+}
+
+#[test]
+fn a_cluster_works_and_leaves_the_host_as_it_was() -> Result<()> {
+    let before = host_settings()?;
+    let lab = lab!()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    kubeadm_cluster(&master, &worker)?;
+
+    let serve = "mkdir /www; echo hello >/www/index.html; exec httpd -f -p 8080 -h /www";
+    let run = format!("kubectl run web --image=lab.test/busybox:1 --port=8080 -- sh -c '{serve}'");
+    eventually("the default service account", MINUTE, || master.ok(&run))?;
+    master.ok("kubectl expose pod web")?;
+    let fetch = "curl -sSf -m 2 $(kubectl get service web -o jsonpath={.spec.clusterIP}):8080";
+    assert_eq!(eventually("the worker's pod to answer the master", MINUTE, || master.ok(fetch))?, "hello");
+
+    assert_eq!(host_settings()?, before);
+    assert!(!traces()?.is_empty());
+    drop(lab);
+    assert_no_traces()
+}
+
+#[test]
+fn down_cleans_up_after_a_killed_run() -> Result<()> {
+    // This fills the cache, so that the kill below falls while nodes are booting.
+    lab!()?.add_node("cp1")?;
+    let mut up = Command::new(XTASK).args(["lab", "up", "--bare", "--workers=3"]).stdout(Stdio::null()).spawn()?;
+    let booting = eventually("a node to begin its boot", 5 * MINUTE, || Ok(fs::read(lab_dir()?.join("nodes/w1/pid"))?));
+    up.kill()?;
+    up.wait()?;
+    booting?;
+    assert!(!traces()?.is_empty());
+    assert!(Command::new(XTASK).args(["lab", "down"]).status()?.success());
+    assert_no_traces()
+}
+
+#[test]
+fn a_failed_test_saves_logs_even_of_a_node_that_is_off() -> Result<()> {
+    let failing = thread::Builder::new().name("a_test_that_fails_on_purpose".into()).spawn(|| -> Result<()> {
+        let lab = lab!()?;
+        let node = lab.add_node("cp1")?;
+        node.write("/var/log/pods/example/0.log", "a pod's words")?;
+        node.ok("echo last words | systemd-cat")?;
+        eventually("the journal", MINUTE, || node.ok("journalctl --flush; journalctl --grep 'last words'"))?;
+        node.power_off()?;
+        panic!("on purpose");
+    })?;
+    assert!(failing.join().is_err());
+    let logs = Path::new(env!("CARGO_TARGET_TMPDIR")).join("../lab-logs/a_test_that_fails_on_purpose");
+    assert!(fs::read_to_string(logs.join("cp1/journal.log"))?.contains("last words"));
+    assert_eq!(fs::read_to_string(logs.join("cp1/pods/example/0.log"))?, "a pod's words");
+    fs::remove_dir_all(logs)?;
+    assert_no_traces()
+}
+
+fn kubeadm_cluster(master: &Node, worker: &Node) -> Result<()> {
+    master.ok("kubeadm init --config /root/cluster.yaml")?;
+    worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1").map(drop)
+}
+
+fn lab_dir() -> Result<PathBuf> {
+    Ok(fs::canonicalize(env::var("KADM_LAB_DIR").unwrap_or_else(|_| "/var/tmp/kadm-lab".into()))?)
+}
+
+/// The machine-wide settings that systemd, the kubelet and kube-proxy like to change, and the host's links.
+fn host_settings() -> Result<String> {
+    let script = "cd /proc/sys; grep . fs/file-max fs/nr_open kernel/core_pattern kernel/hostname kernel/keys/root_* \
+        kernel/panic kernel/panic_on_oops kernel/pid_max net/ipv4/ip_forward vm/overcommit_memory vm/panic_on_oom; \
+        ls /sys/class/net";
+    Ok(String::from_utf8(Command::new("sh").args(["-c", script]).output()?.stdout)?)
+}
+
+/// The lab's cgroups, processes and mounts. A namespace lives only through a process or a mount, so those count too.
+fn traces() -> Result<Vec<String>> {
+    let dir = lab_dir()?;
+    let hash = digest(&SHA256, dir.as_os_str().as_bytes());
+    let prefix = hash.as_ref()[..4].iter().fold("kadm-lab-".to_owned(), |text, byte| format!("{text}{byte:02x}"));
+    let groups = Command::new("find").args(["/sys/fs/cgroup", "-name", &format!("{prefix}-*"), "-prune"]).output()?;
+    let mut traces: Vec<_> = String::from_utf8(groups.stdout)?.lines().map(String::from).collect();
+    for process in fs::read_dir("/proc")?.flatten().map(|entry| entry.path()) {
+        if fs::read_to_string(process.join("cgroup")).is_ok_and(|groups| groups.contains(&prefix)) {
+            traces.push(process.display().to_string());
+        }
+    }
+    let mounts = fs::read_to_string("/proc/self/mountinfo")?;
+    traces.extend(mounts.lines().filter(|line| line.contains(&format!("{}/", dir.display()))).map(String::from));
+    Ok(traces)
+}
+
+fn assert_no_traces() -> Result<()> {
+    // Another run may have been waiting for the lab, and its nodes are not leftovers.
+    let lock = File::open(lab_dir()?.join("lock"))?;
+    lock.lock()?;
+    eventually("the lab's last processes to be reaped", Duration::from_secs(5), || {
+        let traces = traces()?;
+        ensure!(traces.is_empty(), "the lab left {traces:#?}");
+        Ok(())
+    })?;
+    ensure!(!lab_dir()?.join("nodes").exists(), "the lab left its nodes' disks");
+    Ok(())
+}
