@@ -1,9 +1,10 @@
 //! The command line.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::time::Duration;
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
@@ -11,7 +12,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 use crate::lab::state::State;
 use crate::lab::{self, boot, enter, logs, up};
 use crate::workspace::Workspace;
-use crate::{Node, NodeName, Version, checks};
+use crate::{Counter, Node, NodeName, Version, checks, counter};
 
 /// The project's own tasks.
 #[derive(Parser)]
@@ -64,6 +65,12 @@ enum LabTask {
     Partition { node: NodeName },
     /// End a node's partition
     Heal { node: NodeName },
+    /// Count the API requests from w1 to cp1 that fail, and fail if any does
+    Count {
+        #[arg(long, value_name = "N", default_value_t = 30)]
+        #[arg(value_parser = clap::value_parser!(u64).range(1..counter::LIMIT.as_secs()))]
+        seconds: u64,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -78,6 +85,7 @@ enum Internal {
     Boot { node: NodeName },
     Init { node: NodeName },
     Enter(enter::Options),
+    Count,
 }
 
 /// Runs the task that the process's arguments name.
@@ -89,6 +97,7 @@ pub fn run() -> Result<()> {
         Task::Lab(task) => run_lab(task, &state()?)?,
         Task::Internal(Internal::Boot { node }) => match boot::isolate(&state()?, node)? {},
         Task::Internal(Internal::Init { node }) => match boot::become_init(&state()?, node)? {},
+        Task::Internal(Internal::Count) => counter::probe::run()?,
         Task::Internal(Internal::Enter(options)) => match enter::run(&state()?, &options)? {},
     }
     Ok(())
@@ -134,6 +143,15 @@ fn run_lab(task: LabTask, state: &State) -> Result<()> {
         LabTask::Power { position: Position::On, node } => Node::find(state, node)?.power_on(),
         LabTask::Partition { node } => Node::find(state, node)?.partition(),
         LabTask::Heal { node } => Node::find(state, node)?.heal(),
+        LabTask::Count { seconds } => {
+            let counter = Counter::start(&Node::find(state, "w1".parse()?)?, &Node::find(state, "cp1".parse()?)?)?;
+            eprintln!("lab: counting for {seconds} s");
+            thread::sleep(Duration::from_secs(seconds));
+            let report = counter.finish()?;
+            println!("{report}");
+            ensure!(report.is_clean(), "the API did not serve the counter without fault");
+            Ok(())
+        }
     }
 }
 

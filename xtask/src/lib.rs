@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod cli;
+mod counter;
 mod digest;
 mod files;
 mod lab;
@@ -9,6 +10,7 @@ mod process;
 mod wait;
 mod workspace;
 
+pub use counter::{Counter, Failure, Report};
 pub use lab::{Lab, Node, NodeName, Version, cluster_config};
 pub use process::{Child, Output};
 pub use wait::eventually;

@@ -10,7 +10,7 @@ use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use aws_lc_rs::digest::{SHA256, digest};
-use xtask::{Node, eventually, lab};
+use xtask::{Counter, Node, eventually, lab};
 
 const XTASK: &str = env!("CARGO_BIN_EXE_xtask");
 const MINUTE: Duration = Duration::from_secs(60);
@@ -112,6 +112,35 @@ fn a_failed_test_saves_logs_even_of_a_node_that_is_off() -> Result<()> {
     assert_eq!(fs::read_to_string(logs.join("cp1/pods/example/0.log"))?, "a pod's words");
     fs::remove_dir_all(logs)?;
     assert_no_traces()
+}
+
+#[test]
+fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
+    let lab = lab!()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    kubeadm_cluster(&master, &worker)?;
+
+    let counter = Counter::start(&worker, &master)?;
+    thread::sleep(Duration::from_secs(5));
+    let idle = counter.finish()?;
+    println!("At rest:\n{idle}");
+    assert!(idle.is_clean() && idle.longest_gap < Duration::from_secs(2));
+    assert!(idle.requests >= 190 && idle.acknowledged_writes >= 38);
+
+    // To the counter, a write that someone deletes is one that the cluster lost.
+    let counter = Counter::start(&worker, &master)?;
+    let delete = "kubectl delete configmap write-0-0 -n $(kubectl get ns -o name | grep -o 'lab-counter.*' | tail -1)";
+    eventually("the first write", MINUTE, || master.ok(delete))?;
+    let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
+    let edited = master.read(manifest)?.replace("- kube-apiserver\n", "- kube-apiserver\n    - --event-ttl=2h\n");
+    master.write(manifest, edited)?;
+    let replaced = "pgrep -f '^kube-apiserver --event-ttl'; kubectl get --raw /readyz --request-timeout=2s";
+    eventually("the new API server", 3 * MINUTE, || master.ok(replaced))?;
+    let outage = counter.finish()?;
+    println!("With the manifest edited:\n{outage}");
+    assert!(outage.failed > 40 && outage.longest_gap > Duration::from_secs(2));
+    assert_eq!(outage.lost_writes, 1);
+    Ok(())
 }
 
 fn kubeadm_cluster(master: &Node, worker: &Node) -> Result<()> {

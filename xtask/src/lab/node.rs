@@ -149,6 +149,13 @@ impl Node {
         enter::command(&self.state, self.name, scope)
     }
 
+    /// Starts one of xtask's hidden subcommands on the host, but with the node's network.
+    pub(crate) fn spawn_internal(&self, subcommand: &str) -> Result<Child> {
+        let mut command = self.command(Scope::Network);
+        command.arg(self.state.xtask()).args(["internal", subcommand]);
+        Child::spawn(&mut command, format!("xtask's {subcommand} on {}", self.name))
+    }
+
     fn start(&self, script: &str, input: Vec<u8>) -> Result<Child> {
         ensure!(self.is_on(), "cannot run `{script}`: {} is off", self.name);
         let mut command = self.command(Scope::Node);

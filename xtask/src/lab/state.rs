@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -37,6 +37,10 @@ impl State {
         let mut command = Command::new(&self.xtask);
         command.env(VARIABLE, &self.dir).args(["internal", subcommand]);
         command
+    }
+
+    pub fn xtask(&self) -> &Path {
+        &self.xtask
     }
 
     /// Waits until no other run owns the lab. The kernel releases the lock of a run that is killed.

@@ -1,0 +1,84 @@
+//! The request counter, which shows what a client on a worker sees while the control plane changes.
+
+mod client;
+pub mod probe;
+mod report;
+mod watch;
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ChildStdin;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::probe::{Plan, READY};
+pub use self::report::{Failure, Report};
+use crate::{Child, Node, eventually};
+
+/// A counter that nobody stops does so by itself after this long.
+pub const LIMIT: Duration = Duration::from_secs(1800);
+/// Longer than the probe's own waits, so that its error is the one reported.
+const PATIENCE: Duration = Duration::from_secs(240);
+const SERVICE: Ipv4Addr = Ipv4Addr::new(10, 96, 0, 1);
+
+/// A count in progress. Dropping it ends the count with no report.
+pub struct Counter {
+    probe: Child,
+    /// The probe stops when this closes, which it also does if the test is killed.
+    leash: ChildStdin,
+    master: Node,
+    namespace: String,
+}
+
+impl Counter {
+    /// Starts to send requests from `worker`, and returns once both targets have answered and the count has begun.
+    pub fn start(worker: &Node, master: &Node) -> Result<Self> {
+        let namespace = format!("lab-counter-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
+        let plan = Plan {
+            targets: [SocketAddr::from((master.address(), 6443)), SocketAddr::from((SERVICE, 443))],
+            authority: master.read("/etc/kubernetes/pki/ca.crt")?,
+            token: create_account(master, &namespace).context("cannot make the counter's account")?,
+            namespace: namespace.clone(),
+        };
+        let mut probe = worker.spawn_internal("count")?;
+        let mut leash = probe.take_stdin()?;
+        writeln!(leash, "{}", serde_json::to_string(&plan)?).context("cannot send the counter its plan")?;
+        eventually("the counter to begin", PATIENCE, || {
+            ensure!(probe.stdout().starts_with(READY) || !probe.is_running(), "it has printed {:?}", probe.stderr());
+            Ok(())
+        })?;
+        if !probe.is_running() {
+            bail!("the counter did not begin: {}", probe.wait()?);
+        }
+        Ok(Self { probe, leash, master: master.clone(), namespace })
+    }
+
+    /// Stops sending, waits for the answers still due, and checks the writes. The API has a minute to come back.
+    pub fn finish(self) -> Result<Report> {
+        drop(self.leash);
+        let output = self.probe.wait_for(PATIENCE)?;
+        ensure!(output.status.success(), "the counter ended with {output}");
+        let report = serde_json::from_str(output.stdout.trim_start_matches(READY))
+            .with_context(|| format!("cannot parse the counter's report: {output}"))?;
+        // The report holds whether or not the cluster is well enough to tidy up.
+        let _ =
+            self.master.sh(&format!("kubectl delete namespace {} --wait=false --request-timeout=5s", self.namespace));
+        Ok(report)
+    }
+}
+
+/// Returns a token with only a Role's rights. `system:masters` would skip RBAC, and so hide a server that answers
+/// before its authorizer is ready.
+fn create_account(master: &Node, namespace: &str) -> Result<String> {
+    master.ok(&format!(
+        "k() {{ kubectl --namespace={namespace} \"$@\"; }}
+        {{
+          k create namespace {namespace}
+          k create serviceaccount counter
+          k create role counter --resource=configmaps --verb=create,get,list,watch
+          k create rolebinding counter --role=counter --serviceaccount={namespace}:counter
+        }} >&2
+        k create token counter --duration=2h"
+    ))
+}
