@@ -40,8 +40,10 @@ pub fn ensure(state: &State, version: Version) -> Result<()> {
 
 fn from_conda_forge(version: Version, prefix: &Path) -> Result<()> {
     let mut command = Command::new("micromamba");
-    command.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix);
-    run(command.arg(format!("kubernetes={version}")).arg(format!("coredns={COREDNS}")))
+    command.args(["create", "--yes", "--channel", "conda-forge", "--prefix"]).arg(prefix);
+    // Not every version has the package that bundles these.
+    command.args(["client", "node", "server"].map(|part| format!("kubernetes-{part}={version}")));
+    run(command.arg(format!("coredns={COREDNS}")))
         .with_context(|| format!("cannot get Kubernetes {version} from conda-forge"))?;
     Ok(())
 }
