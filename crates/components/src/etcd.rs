@@ -1,0 +1,91 @@
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use kadm_config::{
+    Endpoint, Host, Master,
+    layout::{ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT},
+};
+use serde_json::json;
+
+use crate::{
+    images,
+    static_pod::{Description, Mounts, Probes, Situation},
+};
+
+pub fn loopback(master: &Master) -> IpAddr {
+    if master.api.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
+}
+
+pub fn url(address: IpAddr, port: u16) -> String {
+    format!("https://{}", SocketAddr::new(address, port))
+}
+
+pub fn describe(master: &Master, situation: &Situation) -> Description {
+    let cluster = &master.cluster;
+    let own = cluster.local_etcd().cloned().unwrap_or_default();
+    let (client, peer) = (url(master.api.ip(), ETCD_CLIENT_PORT), url(master.api.ip(), ETCD_PEER_PORT));
+    let metrics = format!("http://{}", SocketAddr::new(loopback(master), ETCD_METRICS_PORT));
+    let mut flags = vec![
+        ("advertise-client-urls", client.clone()),
+        ("cert-file", cluster.pki("etcd/server.crt")),
+        ("client-cert-auth", "true".into()),
+        ("data-dir", own.data_dir.to_string()),
+        ("initial-advertise-peer-urls", peer.clone()),
+        ("key-file", cluster.pki("etcd/server.key")),
+        ("listen-client-urls", format!("{},{client}", url(loopback(master), ETCD_CLIENT_PORT))),
+        ("listen-metrics-urls", metrics.clone()),
+        ("listen-peer-urls", peer.clone()),
+        ("name", master.node.name.to_string()),
+        ("peer-cert-file", cluster.pki("etcd/peer.crt")),
+        ("peer-client-cert-auth", "true".into()),
+        ("peer-key-file", cluster.pki("etcd/peer.key")),
+        ("peer-trusted-ca-file", cluster.pki("etcd/ca.crt")),
+        ("snapshot-count", "10000".into()),
+        ("trusted-ca-file", cluster.pki("etcd/ca.crt")),
+    ];
+    // Each etcd refuses the other's spelling, so the flags follow the image and not the Kubernetes release.
+    flags.extend(match images::tag_is_at_least(images::etcd_tag(cluster), [3, 6, 0]) {
+        Some(true) => {
+            [("feature-gates", "InitialCorruptCheck=true".into()), ("watch-progress-notify-interval", "5s".into())]
+        }
+        _ => [
+            ("experimental-initial-corrupt-check", "true".into()),
+            ("experimental-watch-progress-notify-interval", "5s".into()),
+        ],
+    });
+    if situation.etcd_peers.is_empty() {
+        flags.push(("initial-cluster", format!("{}={peer}", master.node.name)));
+    } else {
+        flags.extend([
+            ("initial-cluster", situation.etcd_peers.join(",")),
+            ("initial-cluster-state", "existing".into()),
+        ]);
+    }
+    let mut mounts = Mounts::default();
+    mounts.add("etcd-data", own.data_dir.as_str(), "DirectoryOrCreate", false);
+    mounts.add("etcd-certs", &cluster.pki("etcd"), "DirectoryOrCreate", false);
+    Description {
+        probes: probes(own.extra_args.get("listen-metrics-urls").unwrap_or(&metrics), loopback(master)),
+        flags: own.extra_args.over(flags),
+        mounts,
+        environment: own.extra_envs,
+        requests: json!({"cpu": "100m", "memory": "100Mi"}),
+        annotation: Some(("kubeadm.kubernetes.io/etcd.advertise-client-urls", client)),
+    }
+}
+
+fn probes(metrics_urls: &str, loopback: IpAddr) -> Probes {
+    let (scheme, rest) = metrics_urls.split(',').next().and_then(|url| url.split_once("://")).unwrap_or_default();
+    let endpoint = rest.trim_end_matches('/').parse::<Endpoint>().ok();
+    Probes {
+        host: Some(match endpoint.as_ref().map(|endpoint| &endpoint.host) {
+            Some(Host::Address(address)) => *address,
+            _ => loopback,
+        }),
+        port: endpoint.map_or(ETCD_METRICS_PORT, |endpoint| endpoint.or_port(ETCD_METRICS_PORT).port()),
+        scheme: if scheme == "https" { "HTTPS" } else { "HTTP" },
+        live: "/livez",
+        ready: Some("/readyz"),
+        startup: "/readyz",
+        connect_only: false,
+    }
+}

@@ -1,0 +1,60 @@
+//! The kubelet's configuration and flags.
+
+use std::net::IpAddr;
+
+use kadm_config::{Cluster, Node, Problem, documents::Taint, patch, release::Gate};
+use serde_json::{Value, json};
+
+use crate::images;
+
+/// This node's `config.yaml`: the cluster's settings, then the node's own, then the user's patches.
+pub fn configuration(cluster: &Cluster, node: &Node) -> Result<Value, Problem> {
+    let mut config = cluster.kubelet.0.clone();
+    if node.surroundings.systemd_resolved && config["resolvConf"].is_null() {
+        // The stub resolver in /etc/resolv.conf is on loopback, where pods cannot reach it.
+        config["resolvConf"] = "/run/systemd/resolve/resolv.conf".into();
+    }
+    if cluster.gate(Gate::NodeLocalCriSocket) {
+        config["containerRuntimeEndpoint"] = json!(node.cri_socket);
+    }
+    node.patches.apply(patch::KUBELET, config)
+}
+
+/// `instance-config.yaml`, in the releases that keep the runtime's socket there.
+pub fn instance_configuration(cluster: &Cluster, node: &Node) -> Option<Value> {
+    cluster.gate(Gate::NodeLocalCriSocket).then(|| json!({"containerRuntimeEndpoint": node.cri_socket}))
+}
+
+/// The flags. `node_ip` pins a master's address, and `taints` are set when a worker registers.
+pub fn flags(cluster: &Cluster, node: &Node, node_ip: Option<IpAddr>, taints: &[Taint]) -> Vec<String> {
+    let taint = |taint: &Taint| {
+        let value = taint.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+        format!("{}{value}:{}", taint.key, taint.effect)
+    };
+    let flags = [
+        (!cluster.gate(Gate::NodeLocalCriSocket)).then(|| ("container-runtime-endpoint", node.cri_socket.to_string())),
+        cluster.release().pause_flag.then(|| ("pod-infra-container-image", images::pause(cluster))),
+        (node.name.as_str() != node.surroundings.host_name.to_lowercase())
+            .then(|| ("hostname-override", node.name.to_string())),
+        node_ip.map(|address| ("node-ip", address.to_string())),
+        (!taints.is_empty()).then(|| ("register-with-taints", taints.iter().map(taint).collect::<Vec<_>>().join(","))),
+    ];
+    node.registration.kubelet_extra_args.over(flags.into_iter().flatten().collect())
+}
+
+/// `kubeadm-flags.env`. systemd unquotes twice: when it reads the file, and when it splits the variable into words.
+pub fn environment_file(flags: &[String]) -> String {
+    let escape = |text: &str, special: &str| -> String {
+        text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
+    };
+    let word = |flag: &String| match flag.contains(|c: char| c.is_whitespace() || "'\"\\".contains(c)) {
+        true => format!("'{}'", escape(flag, "'\\")),
+        false => flag.clone(),
+    };
+    format!("KUBELET_KUBEADM_ARGS=\"{}\"\n", escape(&flags.iter().map(word).collect::<Vec<_>>().join(" "), "\"\\$`"))
+}
+
+/// The folder of the kubelet's rotating certificates.
+pub fn certificate_folder(node: &Node) -> &str {
+    node.registration.kubelet_extra_args.get("cert-dir").unwrap_or("/var/lib/kubelet/pki")
+}

@@ -1,0 +1,18 @@
+//! Each component's spec, as pure functions of the model.
+//!
+//! This crate is internal to kadm. It reads nothing and writes nothing. A static pod, a standby and a workload are all
+//! views of one [`Pod`].
+
+pub mod certificates;
+mod control_plane;
+mod etcd;
+pub mod handover;
+pub mod images;
+pub mod kubelet;
+mod pod;
+pub mod rbac;
+mod static_pod;
+pub mod workload;
+
+pub use pod::Pod;
+pub use static_pod::{Situation, static_pod};

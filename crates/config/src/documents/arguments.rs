@@ -1,0 +1,39 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    FlagName,
+    shape::{Shape, Shaped},
+};
+
+records! {
+    /// One extra flag.
+    Argument {
+        "name" name: FlagName;
+        "value" value: String,
+    }
+}
+
+/// The user's extra flags for one program, in the user's order. A name may repeat.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Arguments(pub Vec<Argument>);
+
+impl Shaped for Arguments {
+    fn shape() -> Shape {
+        Shape::Arguments
+    }
+}
+
+impl Arguments {
+    /// The value that the program will use: the last one given.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().rev().find(|argument| argument.name.as_str() == name).map(|argument| argument.value.as_str())
+    }
+
+    /// The defaults that the user has not replaced, sorted, and then the user's flags, each as `--name=value`.
+    pub fn over(&self, mut defaults: Vec<(&str, String)>) -> Vec<String> {
+        defaults.retain(|(name, _)| self.get(name).is_none());
+        defaults.sort();
+        let own = self.0.iter().map(|argument| (argument.name.as_str(), argument.value.clone()));
+        defaults.into_iter().chain(own).map(|(name, value)| format!("--{name}={value}")).collect()
+    }
+}

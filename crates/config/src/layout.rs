@@ -1,0 +1,54 @@
+//! Where things are: kubeadm's paths and ports, and kadm's own.
+
+use std::net::Ipv4Addr;
+
+pub const KUBERNETES_DIR: &str = "/etc/kubernetes";
+pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
+pub const PKI_DIR: &str = "/etc/kubernetes/pki";
+pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+pub const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
+pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
+pub const SCHEDULER_CONF: &str = "/etc/kubernetes/scheduler.conf";
+pub const CONTROLLER_MANAGER_CONF: &str = "/etc/kubernetes/controller-manager.conf";
+pub const BOOTSTRAP_KUBELET_CONF: &str = "/etc/kubernetes/bootstrap-kubelet.conf";
+
+pub const KUBELET_DIR: &str = "/var/lib/kubelet";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+
+pub const STATE_DIR: &str = "/var/lib/kadm";
+pub const NODE_RECORD: &str = "/var/lib/kadm/node.json";
+pub const KNOWN_GOOD_DIR: &str = "/var/lib/kadm/known-good";
+pub const STANDBY_DIR: &str = "/var/lib/kadm/standby";
+/// Where the pivot keeps the static manifests that it removes.
+pub const PARKED_DIR: &str = "/var/lib/kadm/parked";
+pub const SNAPSHOT_DIR: &str = "/var/lib/kadm/snapshots";
+/// Where a static pod that was rebuilt from a known-good spec finds its configuration files.
+pub const RECOVERED_DIR: &str = "/var/lib/kadm/recovered";
+/// In `/run`, so that a forgotten pause cannot keep the cluster down after a reboot.
+pub const PAUSE_MARK: &str = "/run/kadm/paused";
+pub const AGENT_CONF: &str = "/var/lib/kadm/agent.conf";
+/// The agent runs a copy, so that deleting the binary that ran `init` cannot cost the cluster its next reboot.
+pub const AGENT_BINARY: &str = "/var/lib/kadm/bin/kadm";
+pub const AGENT_UNIT: &str = "kadm-agent.service";
+pub const AGENT_UNIT_FILE: &str = "/etc/systemd/system/kadm-agent.service";
+pub const AGENT_SOCKET: &str = "/run/kadm/agent.sock";
+pub const COMMAND_LOCK: &str = "/run/kadm/command.lock";
+
+pub const API_PORT: u16 = 6443;
+pub const KUBELET_PORT: u16 = 10250;
+pub const ETCD_CLIENT_PORT: u16 = 2379;
+pub const ETCD_PEER_PORT: u16 = 2380;
+pub const ETCD_METRICS_PORT: u16 = 2381;
+/// The agent's hook and metrics, on loopback.
+pub const AGENT_PORT: u16 = 6445;
+pub const DISCOVERY_PORT: u16 = 9898;
+/// The loopback address of the local API proxy.
+pub const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 64, 43);
+/// A name in every API server's certificate, for clients that reach one through loopback.
+pub const API_SERVER_NAME: &str = "kubernetes.default.svc";
+
+pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// Marks the masters that run the self-hosted workloads. A kubelet cannot give itself a label under this prefix.
+pub const SELF_HOSTED_LABEL: &str = "node-restriction.kubernetes.io/kadm-self-hosted";

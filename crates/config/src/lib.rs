@@ -1,0 +1,31 @@
+//! kubeadm's file formats in, one validated model out.
+//!
+//! This crate is internal to kadm. It knows nothing of the machine or the cluster: bytes and [`Facts`] are passed in.
+
+mod component_config;
+mod defaults;
+pub mod documents;
+mod input;
+pub mod kubeconfig;
+pub mod layout;
+mod model;
+pub mod patch;
+mod problem;
+mod redact;
+pub mod release;
+mod resolve;
+mod schema;
+mod shape;
+mod validate;
+mod values;
+pub mod yaml;
+
+pub use component_config::{CgroupDriver, KubeletConfig, ProxyConfig};
+pub use defaults::{example, migrate};
+pub use input::{Documents, Input, Kind, Override, Strictness};
+pub use model::{Cluster, Component, Master, Node, Surroundings};
+pub use problem::{At, Problem, Problems};
+pub use redact::redact;
+pub use resolve::Facts;
+pub use schema::json_schema;
+pub use values::*;

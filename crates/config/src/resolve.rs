@@ -1,0 +1,156 @@
+//! From documents and facts about the machine to the model.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::{
+    CgroupDriver, Cluster, CriSocket, Documents, Kind, KubeletConfig, Master, Node, Problem, Problems, ProxyConfig,
+    Surroundings, Version, VersionRequest,
+    documents::{ApiEndpoint, ClusterConfiguration, LocalEtcd},
+    patch::Patches,
+    release::Release,
+    validate,
+};
+
+/// What fills the fields that the user left out.
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// The addresses of the default routes, IPv4 first.
+    pub addresses: Vec<IpAddr>,
+    /// The well-known runtime sockets that exist.
+    pub cri_sockets: Vec<CriSocket>,
+    pub kubelet_version: Option<Version>,
+    pub cgroup_driver: Option<CgroupDriver>,
+    pub surroundings: Surroundings,
+}
+
+impl Documents {
+    /// The first master, and warnings about it.
+    pub fn master(&self, facts: &Facts, patches: Patches) -> Result<(Master, Vec<Problem>), Problems> {
+        let api = self.api_address(Kind::Init, "localAPIEndpoint", &self.init.local_api_endpoint, &self.cluster, facts);
+        let (version, node) = (self.version(facts), self.node(Kind::Init, facts, patches));
+        let (version, node, api) = match (version, node, api) {
+            (Ok(version), Ok(node), Ok(api)) => (version, node, api),
+            (version, node, api) => {
+                return Err(Problems([version.err(), node.err(), api.err()].into_iter().flatten().collect()));
+            }
+        };
+        let master = Master { cluster: self.cluster_at(version, api.ip(), facts), node, api };
+        let report = validate::master(self, &master);
+        let mut warnings = report.warnings;
+        warnings.extend(
+            Release::caveat(&master.cluster.version).map(|text| self.problem(Kind::Cluster, "kubernetesVersion", text)),
+        );
+        Problems(report.errors).or((master, warnings))
+    }
+
+    /// The cluster, for a node with the given address.
+    pub fn cluster_at(&self, version: Version, address: IpAddr, facts: &Facts) -> Cluster {
+        let mut config = self.cluster.clone();
+        config.kubernetes_version = Some(VersionRequest::Exact(version.clone()));
+        if config.etcd.external.is_none() {
+            config.etcd.local.get_or_insert_with(LocalEtcd::default);
+        }
+        Cluster {
+            version,
+            kubelet: KubeletConfig::new(&self.kubelet, &config, facts.cgroup_driver.unwrap_or(CgroupDriver::Systemd)),
+            proxy: ProxyConfig::new(&self.proxy, &config, address),
+            kadm: self.kadm.clone(),
+            config,
+        }
+    }
+
+    pub fn version(&self, facts: &Facts) -> Result<Version, Problem> {
+        let refuse = |message: String| Err(self.problem(Kind::Cluster, "kubernetesVersion", message));
+        let version = match (&self.cluster.kubernetes_version, &facts.kubelet_version) {
+            (Some(VersionRequest::Exact(version)), _) => version,
+            (_, None) => {
+                return refuse("there is no kubelet on the PATH to take the version from; install it, or give --kubernetes-version".into());
+            }
+            (Some(VersionRequest::Installed { minor: Some(minor) }), Some(installed)) if installed.minor != *minor => {
+                return refuse(format!(
+                    "the installed kubelet is {installed}, not 1.{minor}; give the whole version, like v1.{minor}.0"
+                ));
+            }
+            (_, Some(installed)) => installed,
+        };
+        match Release::oldest().minor {
+            oldest if version.minor < oldest => {
+                refuse(format!("{version} is too old; kadm supports 1.{oldest} and later"))
+            }
+            _ => Ok(version.clone()),
+        }
+    }
+
+    /// This machine, from the InitConfiguration or the JoinConfiguration.
+    pub fn node(&self, kind: Kind, facts: &Facts, patches: Patches) -> Result<Node, Problem> {
+        let (registration, timeouts) = match kind {
+            Kind::Join => (&self.join.node_registration, &self.join.timeouts),
+            _ => (&self.init.node_registration, &self.init.timeouts),
+        };
+        let name = match (registration.kubelet_extra_args.get("hostname-override"), &registration.name) {
+            (Some(name), _) if !name.is_empty() => name.parse(),
+            (_, Some(name)) => Ok(name.clone()),
+            _ => facts.surroundings.host_name.parse(),
+        };
+        let name = name.map_err(|error| {
+            self.problem(
+                kind,
+                "nodeRegistration.name",
+                format!("the host name cannot be the node's name: {error}; give --node-name"),
+            )
+        })?;
+        let cri_socket = self.cri_socket(kind, registration.cri_socket.as_ref(), facts)?;
+        let mut registration = registration.clone();
+        (registration.name, registration.cri_socket) = (None, None);
+        Ok(Node {
+            name,
+            cri_socket,
+            registration,
+            timeouts: timeouts.clone(),
+            patches,
+            surroundings: facts.surroundings.clone(),
+        })
+    }
+
+    /// The socket that was given, or the only one that exists.
+    pub fn cri_socket(&self, kind: Kind, given: Option<&CriSocket>, facts: &Facts) -> Result<CriSocket, Problem> {
+        match (given, facts.cri_sockets.as_slice()) {
+            (Some(socket), _) | (None, [socket]) => Ok(socket.clone()),
+            (None, []) => Ok(CriSocket::containerd()),
+            (None, several) => {
+                let list = several.iter().map(CriSocket::as_str).collect::<Vec<_>>().join(" and ");
+                Err(self.problem(
+                    kind,
+                    "nodeRegistration.criSocket",
+                    format!("found {list}; choose one with --cri-socket"),
+                ))
+            }
+        }
+    }
+
+    /// The address that a master advertises: the given one, or the default route's in the Services' family.
+    pub fn api_address(
+        &self,
+        kind: Kind,
+        path: &str,
+        endpoint: &ApiEndpoint,
+        cluster: &ClusterConfiguration,
+        facts: &Facts,
+    ) -> Result<SocketAddr, Problem> {
+        let registration = if kind == Kind::Join { &self.join.node_registration } else { &self.init.node_registration };
+        let ipv4 = endpoint.advertise_address.unwrap_or(cluster.networking.service_subnet.primary.addr()).is_ipv4();
+        let node_ips = registration.kubelet_extra_args.get("node-ip").unwrap_or_default().split(',');
+        // Only a self-hosted master must advertise its node's address; otherwise kubeadm's choice holds.
+        let node_ips = node_ips.filter_map(|text| text.trim().parse().ok()).filter(|_| self.kadm.self_host);
+        let mut candidates =
+            endpoint.advertise_address.into_iter().chain(node_ips).chain(facts.addresses.iter().copied());
+        let address = candidates.find(|address: &IpAddr| !address.is_unspecified() && address.is_ipv4() == ipv4);
+        address.map(|address| SocketAddr::new(address, endpoint.bind_port.get())).ok_or_else(|| {
+            let family = if ipv4 { "IPv4" } else { "IPv6" };
+            let message = format!(
+                "there is no default {family} route to take an address from; give --apiserver-advertise-address"
+            );
+            self.problem(kind, &format!("{path}.advertiseAddress"), message)
+        })
+    }
+}

@@ -1,0 +1,356 @@
+//! The rules that tie one field to another.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use crate::{
+    Documents, Kind, Master, Problem, check_labels,
+    documents::{Arguments, NodeRegistration},
+    problem::suggestion,
+    release::Gate,
+};
+
+pub struct Report<'a> {
+    documents: &'a Documents,
+    pub errors: Vec<Problem>,
+    pub warnings: Vec<Problem>,
+}
+
+/// The rules that need nothing but the documents.
+pub fn documents(documents: &Documents) -> Report<'_> {
+    let mut report = Report::new(documents);
+    report.ranges();
+    report.etcd();
+    report.lifetimes();
+    report.gates();
+    report.volumes();
+    report.tokens();
+    report.registration(Kind::Init, &documents.init.node_registration);
+    report.registration(Kind::Join, &documents.join.node_registration);
+    report.discovery();
+    if documents
+        .kubelet
+        .get("cgroupDriver")
+        .is_some_and(|driver| !["systemd", "cgroupfs", ""].iter().any(|known| driver == known))
+    {
+        report.error(
+            Kind::Kubelet,
+            "cgroupDriver",
+            format!("{} must be systemd or cgroupfs", documents.kubelet["cgroupDriver"]),
+        );
+    }
+    report
+}
+
+/// The rules that need the machine's address and the release too.
+pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
+    let mut report = Report::new(documents);
+    report.address(master);
+    report.inherited_address(master.api.ip());
+    let release = master.cluster.release();
+    for (name, &enabled) in &master.cluster.config.feature_gates {
+        let (version, path) = (&master.cluster.version, format!("featureGates.{name}"));
+        match Gate::named(name).and_then(|gate| release.gate(gate)) {
+            Some(state) if state.locked && state.default != enabled => {
+                report.error(
+                    Kind::Cluster,
+                    &path,
+                    format!("{name} is always {} in {version}; remove it", state.default),
+                );
+            }
+            None => report.warn(
+                Kind::Cluster,
+                &path,
+                format!("{version} has no gate {name}, so it has no effect; remove it"),
+            ),
+            Some(_) => {}
+        }
+    }
+    if master.cluster.kadm.self_host {
+        report.self_hosting(master);
+    }
+    report
+}
+
+impl<'a> Report<'a> {
+    fn new(documents: &'a Documents) -> Self {
+        Self { documents, errors: Vec::new(), warnings: Vec::new() }
+    }
+
+    fn error(&mut self, kind: Kind, path: &str, message: impl Into<String>) {
+        self.errors.push(self.documents.problem(kind, path, message));
+    }
+
+    fn warn(&mut self, kind: Kind, path: &str, message: impl Into<String>) {
+        self.warnings.push(self.documents.problem(kind, path, message));
+    }
+
+    fn ranges(&mut self) {
+        let cluster = &self.documents.cluster;
+        let (services, pods) = (cluster.networking.service_subnet, cluster.networking.pod_subnet);
+        for range in services.iter() {
+            let bits = range.max_prefix_len() - range.prefix_len();
+            if bits < 4 {
+                let message =
+                    format!("{range} is too small: the DNS Service takes the tenth address; use at least 16 addresses");
+                self.error(Kind::Cluster, "networking.serviceSubnet", message);
+            } else if bits > 20 {
+                let message = format!("{range} has over 2^20 addresses, which an API server before 1.33 refuses");
+                self.warn(Kind::Cluster, "networking.serviceSubnet", message);
+            }
+        }
+        for range in pods.iter().flat_map(|pods| pods.iter()) {
+            if let Some(other) = services.iter().find(|other| overlap(range, *other)) {
+                let message = format!("{range} overlaps the Service range {other}; choose ranges that do not");
+                self.error(Kind::Cluster, "networking.podSubnet", message);
+            }
+            self.node_mask(
+                range,
+                pods.is_some_and(|pods| pods.secondary.is_some()),
+                &cluster.controller_manager.extra_args,
+            );
+        }
+    }
+
+    fn node_mask(&mut self, range: IpNet, dual_stack: bool, arguments: &Arguments) {
+        if arguments.get("allocate-node-cidrs") == Some("false") {
+            return;
+        }
+        let (own_flag, default) =
+            if range.addr().is_ipv4() { ("node-cidr-mask-size-ipv4", 24) } else { ("node-cidr-mask-size-ipv6", 64) };
+        let flag = if dual_stack || arguments.get(own_flag).is_some() { own_flag } else { "node-cidr-mask-size" };
+        let prefix = range.prefix_len();
+        let fits = prefix..=range.max_prefix_len().min(prefix + 16);
+        let mask = arguments.get(flag).map_or(Some(default), |text| text.parse().ok());
+        if !mask.is_some_and(|mask| fits.contains(&mask)) {
+            let message = format!(
+                "{range} cannot be split into a /{} for each node; use another range, or set `{flag}` in \
+                 controllerManager.extraArgs to a number from {} to {}",
+                arguments.get(flag).map_or(default.to_string(), str::to_owned),
+                fits.start(),
+                fits.end()
+            );
+            self.error(Kind::Cluster, "networking.podSubnet", message);
+        }
+    }
+
+    fn etcd(&mut self) {
+        let etcd = &self.documents.cluster.etcd;
+        let Some(external) = &etcd.external else { return };
+        if etcd.local.is_some() {
+            self.error(Kind::Cluster, "etcd", "`local` and `external` exclude each other; remove one");
+        }
+        if external.endpoints.is_empty() {
+            self.error(Kind::Cluster, "etcd.external", "`endpoints` must list at least one URL");
+        }
+        if external.cert_file.is_some() != external.key_file.is_some() {
+            self.error(Kind::Cluster, "etcd.external", "give both `certFile` and `keyFile`, or neither");
+        }
+        for (index, url) in external.endpoints.iter().enumerate() {
+            let schemes: &[&str] = if external.cert_file.is_some() { &["https"] } else { &["https", "http"] };
+            let valid = url.split_once("://").is_some_and(|(scheme, rest)| {
+                schemes.contains(&scheme) && rest.trim_end_matches('/').parse::<crate::Endpoint>().is_ok()
+            });
+            if !valid {
+                let message = format!("{url:?} must be a URL like https://10.0.0.5:2379");
+                self.error(Kind::Cluster, &format!("etcd.external.endpoints[{index}]"), message);
+            }
+        }
+    }
+
+    fn lifetimes(&mut self) {
+        let (leaf, ca) = (self.documents.cluster.certificate_validity, self.documents.cluster.ca_certificate_validity);
+        for (path, validity) in [("certificateValidityPeriod", leaf), ("caCertificateValidityPeriod", ca)] {
+            if validity.0.is_zero() {
+                self.error(
+                    Kind::Cluster,
+                    path,
+                    "a certificate that lasts 0s is of no use; remove the field for the default",
+                );
+            }
+        }
+        if leaf > ca {
+            self.warn(Kind::Cluster, "certificateValidityPeriod", format!("{leaf} is longer than the CAs' {ca}"));
+        }
+    }
+
+    fn gates(&mut self) {
+        for (name, &enabled) in &self.documents.cluster.feature_gates {
+            let path = format!("featureGates.{name}");
+            match Gate::named(name) {
+                None => {
+                    let hint = suggestion(name, Gate::ALL.map(Gate::name));
+                    let message =
+                        format!("{name} is not a kubeadm gate; a component's gates go in its extraArgs.{hint}");
+                    self.error(Kind::Cluster, &path, message);
+                }
+                Some(Gate::RootlessControlPlane) if enabled => {
+                    self.error(Kind::Cluster, &path, "RootlessControlPlane is not built in kadm; remove it");
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn volumes(&mut self) {
+        let cluster = &self.documents.cluster;
+        for (section, volumes) in [
+            ("apiServer", &cluster.api_server.extra_volumes),
+            ("controllerManager", &cluster.controller_manager.extra_volumes),
+            ("scheduler", &cluster.scheduler.extra_volumes),
+        ] {
+            for (index, volume) in volumes.iter().enumerate() {
+                let path = format!("{section}.extraVolumes[{index}]");
+                if volume.name.as_str().contains('.') || volume.name.as_str().len() > 63 {
+                    self.error(
+                        Kind::Cluster,
+                        &path,
+                        format!("the name {} holds '.' or is over 63 characters", volume.name),
+                    );
+                } else if volumes[..index]
+                    .iter()
+                    .any(|other| other.mount_path == volume.mount_path && other.name != volume.name)
+                {
+                    self.error(Kind::Cluster, &path, format!("{} is mounted twice; remove one", volume.mount_path));
+                }
+            }
+        }
+    }
+
+    fn tokens(&mut self) {
+        for (index, token) in self.documents.init.bootstrap_tokens.iter().enumerate() {
+            if token.ttl.is_some() && token.expires.is_some() {
+                self.error(
+                    Kind::Init,
+                    &format!("bootstrapTokens[{index}]"),
+                    "`ttl` and `expires` exclude each other; remove one",
+                );
+            }
+        }
+    }
+
+    fn registration(&mut self, kind: Kind, registration: &NodeRegistration) {
+        for (index, argument) in registration.kubelet_extra_args.0.iter().enumerate() {
+            if argument.name.as_str() == "node-labels"
+                && let Err(error) = check_labels(&argument.value)
+            {
+                self.error(kind, &format!("nodeRegistration.kubeletExtraArgs[{index}]"), error.0);
+            }
+        }
+    }
+
+    fn discovery(&mut self) {
+        let documents = self.documents;
+        let discovery = &documents.join.discovery;
+        match (&discovery.bootstrap_token, &discovery.file) {
+            (Some(_), Some(_)) => {
+                self.error(Kind::Join, "discovery", "`bootstrapToken` and `file` exclude each other; remove one")
+            }
+            (None, None) if documents.has(Kind::Join) && !documents.gave(Kind::Join, "discovery.file") => {
+                self.error(Kind::Join, "discovery", "give a join string with --token, or a token, or a discovery file");
+            }
+            (Some(token), None) => {
+                let gave = |field: &str| documents.gave(Kind::Join, &format!("discovery.bootstrapToken.{field}"));
+                if !gave("token") {
+                    self.error(
+                        Kind::Join,
+                        "discovery.bootstrapToken.token",
+                        "a token is required; give it with --token",
+                    );
+                }
+                if !gave("apiServerEndpoint") {
+                    let message = "a bare token needs the master's HOST:PORT too; a join string carries it";
+                    self.error(Kind::Join, "discovery.bootstrapToken.apiServerEndpoint", message);
+                }
+                if !gave("caCertHashes[0]") && token.unsafe_skip_ca_verification != Some(true) {
+                    let message = "a CA pin is required, or anyone who knows the token could pose as the cluster; give \
+                                   --discovery-token-ca-cert-hash, or --discovery-token-unsafe-skip-ca-verification";
+                    self.error(Kind::Join, "discovery.bootstrapToken.caCertHashes", message);
+                }
+            }
+            (None, _) => {}
+        }
+    }
+
+    fn address(&mut self, master: &Master) {
+        let (address, path) = (master.api.ip(), "localAPIEndpoint.advertiseAddress");
+        let networking = &master.cluster.config.networking;
+        let link_local = match address {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        if address.is_loopback() || address.is_multicast() || link_local {
+            self.error(
+                Kind::Init,
+                path,
+                format!("other nodes cannot reach {address}; give an address of this machine's network"),
+            );
+        }
+        if networking.service_subnet.primary.addr().is_ipv4() != address.is_ipv4() {
+            let message = format!(
+                "{address} must be of the same family as the first Service range, {}",
+                networking.service_subnet.primary
+            );
+            self.error(Kind::Init, path, message);
+        }
+        for (name, ranges) in [("Service", Some(networking.service_subnet)), ("pod", networking.pod_subnet)] {
+            if let Some(range) = ranges.iter().flat_map(|ranges| ranges.iter()).find(|range| range.contains(&address)) {
+                self.warn(
+                    Kind::Init,
+                    path,
+                    format!("this node's address {address} is inside the {name} range {range}"),
+                );
+            }
+        }
+    }
+
+    fn inherited_address(&mut self, address: IpAddr) {
+        let cluster = &self.documents.cluster;
+        let etcd = cluster.etcd.local.as_ref().map(|local| ("etcd.local", &local.extra_args));
+        let sections = [
+            ("apiServer", &cluster.api_server.extra_args),
+            ("controllerManager", &cluster.controller_manager.extra_args),
+            ("scheduler", &cluster.scheduler.extra_args),
+        ];
+        for (section, arguments) in sections.into_iter().chain(etcd) {
+            for (index, argument) in arguments.0.iter().enumerate() {
+                let separator = |c: char| !(c.is_ascii_hexdigit() || c == '.' || (c == ':' && address.is_ipv6()));
+                if argument.value.split(separator).any(|word| word.parse() == Ok(address)) {
+                    let message = format!(
+                        "`{}` holds this node's address {address}; other masters will inherit it",
+                        argument.name
+                    );
+                    self.warn(Kind::Cluster, &format!("{section}.extraArgs[{index}]"), message);
+                }
+            }
+        }
+    }
+
+    fn self_hosting(&mut self, master: &Master) {
+        if !master.cluster.kadm.agent {
+            self.error(Kind::Kadm, "agent", "self-hosting needs the agent; set `selfHost: false` too");
+        }
+        let bind = master.cluster.config.api_server.extra_args.get("bind-address");
+        if let Some(bind) = bind.filter(|bind| !bind.parse().is_ok_and(|address: IpAddr| address.is_unspecified())) {
+            let message = format!(
+                "`bind-address` {bind} would keep the agent from taking over the port; remove it, or use --no-self-host"
+            );
+            self.error(Kind::Cluster, "apiServer.extraArgs", message);
+        }
+        let node_ip =
+            master.node.registration.kubelet_extra_args.get("node-ip").and_then(|list| list.split(',').next());
+        if let Some(node_ip) = node_ip.filter(|first| first.trim().parse() != Ok(master.api.ip())) {
+            let message = format!(
+                "a self-hosted API server advertises its node's first address, but `node-ip` starts with {node_ip} and the \
+                 advertised address is {}; make them the same, or use --no-self-host",
+                master.api.ip()
+            );
+            self.error(Kind::Init, "nodeRegistration.kubeletExtraArgs", message);
+        }
+    }
+}
+
+fn overlap(a: IpNet, b: IpNet) -> bool {
+    a.contains(&b.network()) || b.contains(&a.network())
+}

@@ -1,0 +1,154 @@
+//! Builds trees from the parser's events, within limits.
+
+use std::collections::{HashMap, HashSet};
+
+use granit_parser::{Event, Parser, ScalarStyle};
+
+use super::{Content, Entry, Tree, decode, scalar};
+use crate::{At, Problem};
+
+const MAX_DEPTH: usize = 64;
+/// How much aliases may add to a file: each value counts as its bytes of text plus `VALUE_WEIGHT`.
+const MAX_ALIAS_WEIGHT: usize = 16 << 20;
+const VALUE_WEIGHT: usize = 64;
+
+/// Reads every document of a file but the empty ones. Errors never quote the file, which may hold secrets.
+pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
+    let text = decode(file, bytes)?;
+    let mut builder = Builder::default();
+    for event in Parser::new_from_str(&text) {
+        let (event, span) = event.map_err(|error| {
+            let cause = error.kind().to_string();
+            let message = if cause.contains("recursion") || cause.contains("nesting") {
+                too_deep()
+            } else {
+                format!("this is not valid YAML: {cause}")
+            };
+            Problem::new(file, At::Line(error.marker().line()), "", message)
+        })?;
+        builder
+            .take(event, At::Line(span.start.line()))
+            .map_err(|(at, message)| Problem::new(file, at, "", message))?;
+    }
+    Ok(builder.documents)
+}
+
+type Fault = (At, String);
+
+fn too_deep() -> String {
+    format!("values are nested over the limit of {MAX_DEPTH} levels")
+}
+
+struct Open {
+    at: At,
+    anchor: usize,
+    is_map: bool,
+    children: Vec<Tree>,
+}
+
+#[derive(Default)]
+struct Builder {
+    documents: Vec<Tree>,
+    open: Vec<Open>,
+    anchors: HashMap<usize, Tree>,
+    copied: usize,
+}
+
+impl Builder {
+    fn take(&mut self, event: Event<'_>, at: At) -> Result<(), Fault> {
+        match event {
+            Event::Scalar(text, style, anchor, tag) => {
+                let plain = style == ScalarStyle::Plain && tag.is_none_or(|tag| tag.core_suffix() != Some("str"));
+                let content = if plain && scalar::is_null(&text) {
+                    Content::Null
+                } else {
+                    Content::Scalar { text: text.into(), plain }
+                };
+                self.close(Tree { at, content }, anchor)
+            }
+            Event::SequenceStart(_, anchor, _) => self.start(Open { at, anchor, is_map: false, children: Vec::new() }),
+            Event::MappingStart(_, anchor, _) => self.start(Open { at, anchor, is_map: true, children: Vec::new() }),
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(open) = self.open.pop() else { return Ok(()) };
+                let content =
+                    if open.is_map { Content::Map(entries(open.children)?) } else { Content::List(open.children) };
+                self.close(Tree { at: open.at, content }, open.anchor)
+            }
+            Event::Alias(anchor) => {
+                let tree =
+                    self.anchors.get(&anchor).ok_or((at, "this alias refers to the value that holds it".into()))?;
+                let (weight, depth) = measure(tree);
+                if self.open.len() + depth > MAX_DEPTH {
+                    return Err((at, too_deep()));
+                }
+                charge(&mut self.copied, weight, at)?;
+                self.close(tree.clone(), 0)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn start(&mut self, open: Open) -> Result<(), Fault> {
+        if self.open.len() == MAX_DEPTH {
+            return Err((open.at, too_deep()));
+        }
+        self.open.push(open);
+        Ok(())
+    }
+
+    fn close(&mut self, tree: Tree, anchor: usize) -> Result<(), Fault> {
+        if anchor != 0 {
+            charge(&mut self.copied, measure(&tree).0, tree.at)?;
+            self.anchors.insert(anchor, tree.clone());
+        }
+        match self.open.last_mut() {
+            Some(parent) => parent.children.push(tree),
+            None if tree.content == Content::Null => {}
+            None => self.documents.push(tree),
+        }
+        Ok(())
+    }
+}
+
+fn charge(copied: &mut usize, weight: usize, at: At) -> Result<(), Fault> {
+    *copied += weight;
+    if *copied > MAX_ALIAS_WEIGHT {
+        Err((at, "anchors and aliases expand past the limit of 16 MiB".into()))
+    } else {
+        Ok(())
+    }
+}
+
+/// A tree's weight and depth.
+fn measure(tree: &Tree) -> (usize, usize) {
+    let own =
+        VALUE_WEIGHT + tree.text().map_or(0, str::len) + tree.entries().iter().map(|e| e.key.len()).sum::<usize>();
+    let children = tree.items().iter().chain(tree.entries().iter().map(|entry| &entry.value));
+    children.map(measure).fold((own, 0), |(weight, depth), child| (weight + child.0, depth.max(child.1 + 1)))
+}
+
+/// Pairs keys with values and folds in `<<` merges, which never override a key that is written out.
+fn entries(children: Vec<Tree>) -> Result<Vec<Entry>, Fault> {
+    let (mut own, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut children = children.into_iter();
+    while let (Some(key), Some(value)) = (children.next(), children.next()) {
+        let Content::Scalar { text, plain } = key.content else {
+            return Err((key.at, "a key must be text; if this is a template, fill it in first".into()));
+        };
+        if plain && text == "<<" {
+            let sources = if let Content::List(items) = value.content { items } else { vec![value] };
+            for source in sources {
+                let Content::Map(entries) = source.content else { return Err((key.at, "`<<` takes a map".into())) };
+                merged.extend(entries);
+            }
+        } else if text.starts_with('\u{a0}') {
+            return Err((key.at, "this line is indented with no-break spaces; use ordinary spaces".into()));
+        } else if seen.insert(text.clone()) {
+            own.push(Entry { key: text, at: key.at, value });
+        } else {
+            return Err((key.at, format!("`{text}` is given twice; remove one, or put `---` between two documents")));
+        }
+    }
+    own.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+    Ok(own)
+}

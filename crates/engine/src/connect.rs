@@ -1,0 +1,142 @@
+//! Clients from the files on this node.
+
+use std::time::Duration;
+
+use kadm_cluster::{Api, Credentials, Trust, etcd::Etcd};
+use kadm_components::Pod;
+use kadm_config::{
+    Component, Master,
+    kubeconfig::{Kubeconfig, Source},
+    layout,
+};
+use kadm_host::Files;
+
+use crate::{Error, Result, Run};
+
+const PROBE_DEADLINE: Duration = Duration::from_secs(3);
+
+pub fn kubeconfig(files: &Files, path: &str) -> Result<Kubeconfig> {
+    Ok(Kubeconfig::parse(path, &files.read_input(path)?)?)
+}
+
+pub fn pem(files: &Files, source: Option<&Source>) -> Result<Option<String>> {
+    match source {
+        None => Ok(None),
+        Some(Source::Inline(pem)) => Ok(Some(pem.clone())),
+        Some(Source::File(path)) => text(files, path).map(Some),
+    }
+}
+
+fn text(files: &Files, path: &str) -> Result<String> {
+    Ok(String::from_utf8_lossy(&files.read_input(path)?).into_owned())
+}
+
+pub fn credentials(files: &Files, config: &Kubeconfig) -> Result<Credentials> {
+    let certificate = pem(files, config.certificate.as_ref())?.zip(pem(files, config.key.as_ref())?);
+    Ok(Credentials { certificate, token: config.token.clone(), other: config.other_credentials.clone() })
+}
+
+/// A client for the server that a kubeconfig names.
+pub fn client(files: &Files, config: &Kubeconfig) -> Result<Api> {
+    let authority = pem(files, config.authority.as_ref())?;
+    let trust = authority
+        .as_deref()
+        .map_or(Trust::System, |pem| Trust::Authority { pem, name: config.tls_server_name.as_deref() });
+    Ok(Api::new(&config.server, trust, &credentials(files, config)?)?)
+}
+
+pub fn from_file(files: &Files, path: &str) -> Result<Api> {
+    client(files, &kubeconfig(files, path)?)
+}
+
+/// A client with a kubeconfig's identity, for one particular API server.
+pub fn at(files: &Files, path: &str, server: &str) -> Result<Api> {
+    let tls_server_name = Some(layout::API_SERVER_NAME.into());
+    client(files, &Kubeconfig { server: server.into(), tls_server_name, ..kubeconfig(files, path)? })
+}
+
+/// A client for this master's own address, which the door covers, with a kubeconfig's identity.
+pub fn local(files: &Files, master: &Master, path: &str) -> Result<Api> {
+    Ok(at(files, path, &master.local_endpoint().url())?.with_patience(master.node.timeouts.api_call.0))
+}
+
+/// The same, but in a dry run a cluster that is not running counts as empty.
+pub async fn or_absent(run: &Run, api: Result<Api>) -> Result<Api> {
+    match api {
+        Ok(api) if !run.dry_run || api.clone().with_patience(Duration::ZERO).bytes("/version").await.is_ok() => Ok(api),
+        Err(error) if !run.dry_run => Err(error),
+        _ => Ok(Api::absent()),
+    }
+}
+
+/// This master's etcd member, or the first external one that answers.
+pub async fn etcd(files: &Files, master: &Master) -> Result<Etcd> {
+    let cluster = &master.cluster;
+    let Some(external) = &cluster.config.etcd.external else {
+        let own = format!("https://{}", std::net::SocketAddr::new(master.api.ip(), layout::ETCD_CLIENT_PORT));
+        return etcd_at(files, master, &own);
+    };
+    let mut last = Err(Error::input("etcd.external has no endpoint"));
+    for url in &external.endpoints {
+        let etcd = etcd_at(files, master, url)?;
+        match etcd.0.bytes("/version").await {
+            Ok(_) => return Ok(etcd),
+            Err(error) => last = Err(error.into()),
+        }
+    }
+    last
+}
+
+/// The etcd member at `url`, with the API server's identity.
+pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
+    let paths = match &master.cluster.config.etcd.external {
+        Some(external) => [&external.ca_file, &external.cert_file, &external.key_file]
+            .map(|path| path.as_ref().map(ToString::to_string)),
+        None => ["etcd/ca.crt", "apiserver-etcd-client.crt", "apiserver-etcd-client.key"]
+            .map(|name| Some(master.cluster.pki(name))),
+    };
+    let [authority, certificate, key] = paths.map(|path| path.map(|path| text(files, &path)).transpose());
+    let (authority, credentials) =
+        (authority?, Credentials { certificate: certificate?.zip(key?), ..Credentials::default() });
+    let trust = match &authority {
+        Some(pem) => Trust::Authority { pem, name: None },
+        None if url.starts_with("http://") => Trust::Anyone,
+        None => Trust::System,
+    };
+    Ok(Etcd(Api::new(url, trust, &credentials)?.with_deadline(Duration::from_secs(5))))
+}
+
+/// Asks one process on this machine whether it is well. The API's own view of a pod can be stale.
+pub struct Probe {
+    api: Api,
+    path: &'static str,
+    is_api_server: bool,
+}
+
+impl Probe {
+    pub fn of(files: &Files, pod: &Pod) -> Result<Self> {
+        let (server, path) = pod.health_check();
+        Self::at(files, pod.component(), &server, path)
+    }
+
+    pub fn at(files: &Files, component: Component, server: &str, path: &'static str) -> Result<Self> {
+        let is_api_server = component == Component::ApiServer;
+        // The scheduler's rights come from ordinary RBAC that every API server restores when it starts.
+        let api = if is_api_server { at(files, layout::SCHEDULER_CONF, server)? } else { Api::anonymous(server)? };
+        Ok(Self { api: api.with_deadline(PROBE_DEADLINE), path, is_api_server })
+    }
+
+    /// The health check alone.
+    pub async fn quick(&self) -> kadm_cluster::Result<()> {
+        self.api.bytes(self.path).await.map(drop)
+    }
+
+    /// An API server also has to answer a read: a new one says 403 until its RBAC caches are full.
+    pub async fn thorough(&self) -> kadm_cluster::Result<()> {
+        self.quick().await?;
+        if self.is_api_server {
+            self.api.bytes("/api/v1/namespaces/kube-system").await?;
+        }
+        Ok(())
+    }
+}

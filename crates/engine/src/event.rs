@@ -1,0 +1,55 @@
+use serde::Serialize;
+
+/// Something that a command did. The terminal, plain lines and JSON are all renderings of these.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "event", rename_all = "kebab-case")]
+pub enum Event {
+    PhaseStarted {
+        phase: String,
+    },
+    PhaseFinished {
+        phase: String,
+        seconds: f64,
+    },
+    /// In a dry run, `planned` is true and `difference` shows the change unless the content is secret.
+    Changed {
+        action: Action,
+        target: String,
+        planned: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        difference: Option<String>,
+    },
+    Waiting {
+        subject: String,
+    },
+    Note {
+        message: String,
+    },
+    Warning {
+        message: String,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Create,
+    Update,
+    Remove,
+    Restart,
+    Stop,
+    Enable,
+    Disable,
+    Pull,
+    Unmount,
+}
+
+pub trait Reporter: Send + Sync {
+    fn report(&self, event: Event);
+}
+
+impl Reporter for std::sync::Mutex<Vec<Event>> {
+    fn report(&self, event: Event) {
+        self.lock().unwrap_or_else(std::sync::PoisonError::into_inner).push(event);
+    }
+}

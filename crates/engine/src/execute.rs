@@ -1,0 +1,206 @@
+//! The one executor: it compares each step with what is there, and applies or shows the difference.
+
+use std::{fmt::Display, path::Path};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use kadm_cluster::{Api, Locator, Patch};
+use kadm_config::yaml;
+use kadm_host::{
+    Mode,
+    cri::Runtime,
+    mounts,
+    systemd::{self, State, Verb},
+};
+use serde_json::Value;
+
+use crate::{Action, Error, Event, Kind, Plan, Result, Run, Step};
+
+const SIDE_BY_SIDE: usize = 16;
+
+impl Run {
+    /// Carries out a plan for this machine, and says whether anything changed.
+    pub async fn apply(&self, plan: impl Into<Plan>) -> Result<bool> {
+        self.apply_to(&Api::absent(), plan).await
+    }
+
+    /// Carries out a plan that may hold objects.
+    pub async fn apply_to(&self, api: &Api, plan: impl Into<Plan>) -> Result<bool> {
+        let together = |a: &Step, b: &Step| {
+            matches!(
+                (a, b),
+                (Step::Object(..), Step::Object(..))
+                    | (Step::Image(..), Step::Image(..))
+                    | (Step::NoPod { .. }, Step::NoPod { .. })
+            )
+        };
+        let mut changed = false;
+        for batch in plan.into().0.chunk_by(together) {
+            let steps: Vec<_> = batch.iter().map(|step| self.step(api, step)).collect();
+            changed |= stream::iter(steps).buffered(SIDE_BY_SIDE).try_collect::<Vec<_>>().await?.contains(&true);
+        }
+        if changed {
+            crash_point();
+        }
+        Ok(changed)
+    }
+
+    /// Reports a change that `change` makes, or that it would make in a dry run.
+    async fn change<E>(
+        &self,
+        action: Action,
+        target: impl Display,
+        change: impl Future<Output = std::result::Result<(), E>>,
+    ) -> Result<bool>
+    where
+        Error: From<E>,
+    {
+        if !self.dry_run {
+            change.await?;
+        }
+        Ok(self.changed(action, target, None))
+    }
+
+    fn changed(&self, action: Action, target: impl Display, difference: Option<String>) -> bool {
+        self.emit(Event::Changed { action, target: target.to_string(), planned: self.dry_run, difference });
+        true
+    }
+
+    async fn step(&self, api: &Api, step: &Step) -> Result<bool> {
+        let files = &self.files;
+        match step {
+            Step::File { path, content, mode, secret } => self.file(path, content, *mode, *secret),
+            Step::PrivateFolder(path) if files.exists(path) => Ok(false),
+            Step::PrivateFolder(path) => {
+                if self.dry_run {
+                    files.pretend(path, Some(Vec::new()));
+                }
+                self.change(Action::Create, path, async { files.make_private_folder(path) }).await
+            }
+            Step::Link { path, target } if files.link_target(path).is_some_and(|old| old == Path::new(target)) => {
+                Ok(false)
+            }
+            Step::Link { path, target } => {
+                self.change(Action::Create, path, async { files.link(path, Path::new(target)) }).await
+            }
+            Step::Absent(path) => self.remove(path),
+            Step::Unmounted(path, flags) => {
+                self.change(Action::Unmount, path.display(), async { mounts::unmount(path, flags) }).await
+            }
+            Step::Service(verb, name) => self.service(*verb, name).await,
+            Step::Image(socket, image) => {
+                let failed = |error| {
+                    Error::new(Kind::Preflight, format!("cannot pull {image}"))
+                        .details([error])
+                        .remedy(crate::cause::PULL_REMEDY)
+                };
+                self.change(Action::Pull, image, async { Runtime::at(socket).pull(image).await.map_err(failed) }).await
+            }
+            Step::NoPod { socket, id, name } => {
+                self.change(Action::Remove, format!("pod {name}"), async { Runtime::at(socket).remove_pod(id).await })
+                    .await
+            }
+            Step::Object(locator, object) => self.object(api, locator, Patch::Apply, object).await,
+            Step::Patched(locator, kind, patch) => self.replacing().object(api, locator, *kind, patch).await,
+            Step::NoObject(locator) => match api.get::<Value>(&locator.path()).await? {
+                Some(live) if live["metadata"]["deletionTimestamp"].is_null() => {
+                    self.change(Action::Remove, locator, async { api.delete(&locator.path()).await.map(drop) }).await
+                }
+                _ => Ok(false),
+            },
+        }
+    }
+
+    fn file(&self, path: &str, content: &[u8], mode: Mode, secret: bool) -> Result<bool> {
+        let old = self.files.read(path)?;
+        if old.as_deref().is_some_and(|old| old == content || self.keep_existing) {
+            return Ok(false);
+        }
+        let mut shown = None;
+        if self.dry_run {
+            self.files.pretend(path, Some(content.into()));
+            let texts = (str::from_utf8(old.as_deref().unwrap_or_default()), str::from_utf8(content));
+            if let (false, (Ok(old), Ok(new))) = (secret, texts) {
+                shown = Some(difference(old, new));
+            }
+        } else {
+            self.files.write(path, content, mode)?;
+        }
+        Ok(self.changed(
+            if old.is_some() { Action::Update } else { Action::Create },
+            self.files.locate(path).display(),
+            shown,
+        ))
+    }
+
+    fn remove(&self, path: &Path) -> Result<bool> {
+        if !self.files.exists(path) {
+            return Ok(false);
+        }
+        if self.dry_run {
+            self.files.pretend(path, None);
+        } else {
+            for mount in self.files.remove(path)? {
+                self.warn(format!("{} is a mount point, so it and what is in it were left alone", mount.display()));
+            }
+        }
+        Ok(self.changed(Action::Remove, self.files.locate(path).display(), None))
+    }
+
+    async fn service(&self, verb: Verb, name: &str) -> Result<bool> {
+        let unit = systemd::unit(name).await?;
+        let (action, needed) = match verb {
+            Verb::Restart => (Action::Restart, true),
+            Verb::Stop => (Action::Stop, matches!(unit.state, State::Running | State::Failed)),
+            Verb::Enable => (Action::Enable, !unit.enabled),
+            Verb::Disable => (Action::Disable, unit.enabled),
+        };
+        Ok(needed && self.change(action, name, systemd::change(verb, name)).await?)
+    }
+
+    async fn object(&self, api: &Api, locator: &Locator, kind: Patch, body: &Value) -> Result<bool> {
+        let old: Option<Value> = api.get(&locator.path()).await?;
+        if old.is_some() && self.keep_existing {
+            return Ok(false);
+        }
+        let new = match (self.dry_run, &old) {
+            (false, _) => api.patch(&locator.path(), kind, body).await?,
+            (true, Some(_)) => api.patch(&format!("{}?dryRun=All", locator.path()), kind, body).await?,
+            (true, None) => body.clone(),
+        };
+        let (before, after) = (old.as_ref().map(substance).unwrap_or_default(), substance(&new));
+        if before == after {
+            return Ok(false);
+        }
+        let shown = (self.dry_run && new["kind"] != "Secret").then(|| difference(&before, &after));
+        let created = old.is_none() && matches!(kind, Patch::Apply);
+        Ok(self.changed(if created { Action::Create } else { Action::Update }, locator, shown))
+    }
+}
+
+/// An object without what the server keeps about it.
+fn substance(object: &Value) -> String {
+    let mut object = object.clone();
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.retain(|key, _| !matches!(key.as_str(), "managedFields" | "resourceVersion" | "generation"));
+    }
+    yaml::write(&object)
+}
+
+/// A unified diff, with anything that looks secret hidden.
+pub fn difference(old: &str, new: &str) -> String {
+    kadm_config::redact(&similar::TextDiff::from_lines(old, new).unified_diff().context_radius(2).to_string())
+}
+
+/// Lets the lab's sweep stop a debug build after its n-th change, to kill it or cut the power exactly there.
+fn crash_point() {
+    static CHANGES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
+    if cfg!(debug_assertions) {
+        let count = CHANGES.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
+        if std::env::var("KADM_FREEZE_AFTER").is_ok_and(|limit| limit == count.to_string()) {
+            kadm_host::process::freeze();
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The last spec of each component that proved healthy, with the configuration files that it was proven with.
+
+use std::{collections::BTreeMap, path::Path};
+
+use jiff::Timestamp;
+use kadm_components::Pod;
+use kadm_config::{Component, layout, yaml};
+use kadm_host::Files;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Plan, Result, Step, stored};
+
+/// The flags whose files are frozen. Certificates, keys, kubeconfigs, tokens and encryption keys stay live: an old
+/// copy would expire, bring back a revoked credential, or fail to read what was written since.
+const FROZEN_FLAGS: [&str; 9] = [
+    "admission-control-config-file",
+    "audit-policy-file",
+    "authentication-config",
+    "authorization-config",
+    "authorization-policy-file",
+    "cloud-config",
+    "config",
+    "egress-selector-config-file",
+    "tracing-config-file",
+];
+
+/// Where a pod finds the copies. Each keeps its own path below this folder.
+const COPIES: &str = "/etc/kadm-known-good";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct KnownGood {
+    /// The spec as a static pod for this master.
+    pub pod: Pod,
+    /// The frozen files' text, by the path that the container sees.
+    pub files: BTreeMap<String, String>,
+}
+
+fn path_of(component: Component) -> String {
+    format!("{}/{component}.json", layout::KNOWN_GOOD_DIR)
+}
+
+impl KnownGood {
+    pub fn load(files: &Files, component: Component) -> Result<Option<Self>> {
+        stored::load(files, &path_of(component))
+    }
+
+    /// One file holds the spec and its copies, so that no crash can part them.
+    pub fn plan(&self) -> Plan {
+        let mut plan = Plan::default();
+        plan.secret(path_of(self.pod.component()), stored::encode(self));
+        plan
+    }
+
+    /// Reads the files that `pod` names, and those that they name in turn with `path:`.
+    pub fn capture(files: &Files, pod: Pod) -> Result<Self> {
+        let named = pod.flags().into_iter().filter(|(flag, _)| FROZEN_FLAGS.contains(flag));
+        let mut wanted: Vec<String> = named.map(|(_, path)| path.to_owned()).collect();
+        let mut frozen = BTreeMap::new();
+        while let Some(path) = wanted.pop() {
+            let host = pod.host_path(&path).filter(|host| !frozen.contains_key(&path) && files.is_file(host));
+            let Some(text) = host.map(|host| files.read_text(host)).transpose()?.flatten() else { continue };
+            if let Ok(mut document) = yaml::read_one(&path, text.as_bytes()) {
+                references(&mut document, "", &mut |key, value| {
+                    wanted.extend((key == "path").then(|| beside(&path, value)))
+                });
+            }
+            frozen.insert(path, text);
+        }
+        Ok(Self { pod, files: frozen })
+    }
+
+    /// A frozen file that changed after `moment`, so that a program started then has not been proven with it.
+    pub fn changed_since(&self, files: &Files, moment: Timestamp) -> Option<String> {
+        let hosts = self.files.keys().filter_map(|path| self.pod.host_path(path));
+        hosts.into_iter().find(|host| files.changed(host).is_none_or(|changed| changed > moment))
+    }
+
+    /// The pod, made to read its copies from `folder`, and the plan that puts them there.
+    pub fn with_copies(&self, files: &Files, folder: &str) -> (Pod, Plan) {
+        let (mut pod, mut plan) = (self.pod.clone(), Plan::default());
+        if self.files.is_empty() {
+            return (pod, plan);
+        }
+        plan.push(Step::PrivateFolder(folder.into()));
+        for (path, text) in &self.files {
+            plan.secret(format!("{folder}{path}"), self.relocated(files, path, text));
+            // A mount of just this file would keep the pod from starting once the original is deleted.
+            pod.unmount(path);
+        }
+        for (flag, path) in self.pod.flags().into_iter().filter(|(_, path)| self.files.contains_key(*path)) {
+            pod.set_flag(flag, &format!("{COPIES}{path}"));
+        }
+        pod.mount("known-good", folder, "Directory", COPIES, true);
+        (pod, plan)
+    }
+
+    /// A file's text with its references to other files pointed at their copies, or at the live files.
+    fn relocated(&self, files: &Files, path: &str, text: &str) -> String {
+        let Ok(original) = yaml::read_one(path, text.as_bytes()) else { return text.into() };
+        let mut document = original.clone();
+        references(&mut document, "", &mut |_, value| {
+            let target = beside(path, value);
+            if self.files.contains_key(&target) {
+                *value = format!("{COPIES}{target}");
+            } else if self.pod.host_path(&target).is_some_and(|host| files.is_file(host)) {
+                *value = target;
+            }
+        });
+        if document == original { text.into() } else { yaml::write(&document) }
+    }
+}
+
+/// What a path means inside the file at `file`.
+fn beside(file: &str, path: &str) -> String {
+    Path::new(file).with_file_name(path).components().collect::<std::path::PathBuf>().display().to_string()
+}
+
+/// Visits each piece of text under a key that names a file.
+fn references(value: &mut Value, key: &str, visit: &mut impl FnMut(&str, &mut String)) {
+    match value {
+        Value::String(text) if key == "path" || key.ends_with("File") || key.eq_ignore_ascii_case("kubeconfig") => {
+            visit(key, text)
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| references(item, key, visit)),
+        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| references(value, key, visit)),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kadm_host::Mode;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn configuration_is_frozen_and_keys_stay_live() {
+        let root = tempfile::tempdir().unwrap();
+        let files = Files::under(root.path());
+        let admission = "plugins:\n- path: limits.yaml\n- configuration:\n    kubeConfigFile: hook.conf\n";
+        for (name, text) in
+            [("admission.yaml", admission), ("limits.yaml", "qps: 1\n"), ("hook.conf", ""), ("keys.yaml", "")]
+        {
+            files.write(format!("/srv/{name}"), text.as_bytes(), Mode::Private).unwrap();
+        }
+        let command = [
+            "kube-apiserver",
+            "--admission-control-config-file",
+            "/c/admission.yaml",
+            "--encryption-provider-config=/c/keys.yaml",
+        ];
+        let spec = json!({
+            "containers": [{"name": "kube-apiserver", "command": command, "volumeMounts": [{"name": "c", "mountPath": "/c"}]}],
+            "volumes": [{"name": "c", "hostPath": {"path": "/srv"}}],
+        });
+        let good = KnownGood::capture(&files, Pod::new(Component::ApiServer, json!({"spec": spec})).unwrap()).unwrap();
+        assert_eq!(good.files.keys().collect::<Vec<_>>(), ["/c/admission.yaml", "/c/limits.yaml"]);
+
+        let (pod, _) = good.with_copies(&files, "/copies");
+        let expected = [
+            ("admission-control-config-file", "/etc/kadm-known-good/c/admission.yaml"),
+            ("encryption-provider-config", "/c/keys.yaml"),
+        ];
+        assert_eq!(pod.flags(), expected);
+        assert_eq!(pod.host_path(expected[0].1).unwrap(), "/copies/c/admission.yaml");
+        assert_eq!(
+            good.relocated(&files, "/c/admission.yaml", admission),
+            "plugins:\n- path: /etc/kadm-known-good/c/limits.yaml\n- configuration:\n    kubeConfigFile: /c/hook.conf\n"
+        );
+    }
+}

@@ -1,0 +1,23 @@
+//! Plans, their executor, events, waits and their causes, and what phases and the agent store.
+//!
+//! This crate is internal to kadm. It knows no phase, and prints nothing.
+
+pub mod agent;
+pub mod cause;
+pub mod connect;
+mod error;
+mod event;
+mod execute;
+pub mod known_good;
+mod plan;
+pub mod record;
+mod run;
+mod stored;
+mod wait;
+
+pub use error::{Error, Failure, Kind, Result};
+pub use event::{Action, Event, Reporter};
+pub use execute::difference;
+pub use plan::{Plan, Step};
+pub use run::Run;
+pub use wait::Progress;

@@ -1,0 +1,75 @@
+use std::path::PathBuf;
+
+use kadm_cluster::{Locator, Patch};
+use kadm_config::{CriSocket, documents::UnmountFlag};
+use kadm_host::{Mode, systemd::Verb};
+use serde_json::Value;
+
+/// One thing that should be so.
+pub enum Step {
+    /// A `secret` file's content is never shown.
+    File {
+        path: String,
+        content: Vec<u8>,
+        mode: Mode,
+        secret: bool,
+    },
+    PrivateFolder(String),
+    Link {
+        path: String,
+        target: String,
+    },
+    /// A file or a folder that should not be there.
+    Absent(PathBuf),
+    Unmounted(PathBuf, Vec<UnmountFlag>),
+    Service(Verb, &'static str),
+    Image(CriSocket, String),
+    NoPod {
+        socket: CriSocket,
+        id: String,
+        name: String,
+    },
+    Object(Locator, Value),
+    Patched(Locator, Patch, Value),
+    NoObject(Locator),
+}
+
+/// The wanted state, as plain data. Steps are carried out in order, but neighbours that need no order run together.
+#[derive(Default)]
+pub struct Plan(pub Vec<Step>);
+
+impl Plan {
+    pub fn push(&mut self, step: Step) -> &mut Self {
+        self.0.push(step);
+        self
+    }
+
+    pub fn file(&mut self, path: impl Into<String>, content: impl Into<Vec<u8>>, mode: Mode) -> &mut Self {
+        self.push(Step::File { path: path.into(), content: content.into(), mode, secret: false })
+    }
+
+    pub fn secret(&mut self, path: impl Into<String>, content: impl Into<Vec<u8>>) -> &mut Self {
+        self.push(Step::File { path: path.into(), content: content.into(), mode: Mode::Private, secret: true })
+    }
+
+    pub fn absent(&mut self, path: impl Into<PathBuf>) -> &mut Self {
+        self.push(Step::Absent(path.into()))
+    }
+
+    /// Objects of built-in kinds.
+    pub fn objects(objects: impl IntoIterator<Item = Value>) -> Self {
+        objects.into_iter().map(|object| Step::Object(Locator::of(&object), object)).collect()
+    }
+}
+
+impl FromIterator<Step> for Plan {
+    fn from_iter<I: IntoIterator<Item = Step>>(steps: I) -> Self {
+        Self(steps.into_iter().collect())
+    }
+}
+
+impl From<Step> for Plan {
+    fn from(step: Step) -> Self {
+        Self(vec![step])
+    }
+}

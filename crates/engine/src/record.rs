@@ -1,0 +1,73 @@
+//! What kadm remembers about this node.
+
+use kadm_config::{Cluster, Master, Node, documents::BootstrapToken, layout};
+use kadm_host::Files;
+use serde::{Deserialize, Serialize};
+
+use crate::{Plan, Result, Step, stored};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    /// Whether the node has worked. Until then its configuration may still be mended; afterwards it is held to it.
+    pub finished: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Role {
+    Master(Box<MasterRecord>),
+    Worker(Box<WorkerRecord>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MasterRecord {
+    pub master: Master,
+    /// True from before the pivot removes the static manifests until the way back has restored them.
+    pub self_hosted: bool,
+    /// The tokens that `init` made, so that a second run makes no more.
+    pub tokens: Vec<BootstrapToken>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkerRecord {
+    pub cluster: Cluster,
+    pub node: Node,
+}
+
+impl Record {
+    pub fn load(files: &Files) -> Result<Option<Self>> {
+        stored::load(files, layout::NODE_RECORD)
+    }
+
+    pub fn plan(&self) -> Plan {
+        let mut plan = Plan::from(Step::PrivateFolder(layout::STATE_DIR.into()));
+        plan.secret(layout::NODE_RECORD, stored::encode(self));
+        plan
+    }
+
+    pub fn master(&self) -> Option<&MasterRecord> {
+        if let Role::Master(record) = &self.role { Some(record) } else { None }
+    }
+
+    pub fn node(&self) -> &Node {
+        match &self.role {
+            Role::Master(record) => &record.master.node,
+            Role::Worker(record) => &record.node,
+        }
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        match &self.role {
+            Role::Master(record) => &record.master.cluster,
+            Role::Worker(record) => &record.cluster,
+        }
+    }
+
+    /// Whether this node's control plane is, or is on its way to being, self-hosted.
+    pub fn is_self_hosted(files: &Files) -> Result<bool> {
+        Ok(Self::load(files)?.is_some_and(|record| record.master().is_some_and(|master| master.self_hosted)))
+    }
+}

@@ -1,0 +1,29 @@
+//! The envelope of what kadm keeps under `/var/lib/kadm`: JSON with a format version.
+
+use kadm_host::Files;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{Error, Kind, Result};
+
+const FORMAT: u64 = 1;
+
+pub fn encode(value: &impl Serialize) -> String {
+    let mut json = serde_json::to_value(value).unwrap_or_default();
+    json["format"] = FORMAT.into();
+    format!("{json:#}\n")
+}
+
+pub fn load<T: DeserializeOwned>(files: &Files, path: &str) -> Result<Option<T>> {
+    let Some(bytes) = files.read(path)? else { return Ok(None) };
+    let damaged =
+        || Error::new(Kind::Host, format!("{path} is damaged")).remedy("restore it from a backup, or move it away");
+    let json: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+    match json["format"].as_u64() {
+        Some(FORMAT) => serde_json::from_value(json).map(Some).map_err(|_| damaged()),
+        Some(newer) => {
+            Err(Error::new(Kind::Host, format!("{path} has format {newer}, from a newer kadm")).remedy("upgrade kadm"))
+        }
+        None => Err(damaged()),
+    }
+}

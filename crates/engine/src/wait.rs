@@ -1,0 +1,106 @@
+//! Waits, each with a deadline and a reason.
+
+use std::{ops::ControlFlow, time::Duration};
+
+use kadm_cluster::Api;
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::{Error, Event, Kind, Result, Run};
+
+/// The runtime, systemd and health ports cannot be watched, only asked.
+const POLL: Duration = Duration::from_millis(100);
+
+pub enum Progress {
+    Done,
+    /// What is still in the way.
+    Pending(String),
+}
+
+impl Progress {
+    /// Done, or pending for the error's reason.
+    pub fn of<T>(result: std::result::Result<T, impl std::fmt::Display>) -> Self {
+        result.map_or_else(|error| Self::Pending(error.to_string()), |_| Self::Done)
+    }
+
+    pub fn when(done: bool, otherwise: impl Into<String>) -> Self {
+        if done { Self::Done } else { Self::Pending(otherwise.into()) }
+    }
+}
+
+fn gave_up(subject: &str, limit: Duration, last: &str) -> Error {
+    let limit = kadm_config::GoDuration(limit);
+    Error::new(Kind::Component, format!("gave up waiting for {subject} after {limit}: {last}"))
+}
+
+impl Run {
+    /// Asks `look` until it is done. An error from it is a sure failure, and ends the wait. A dry run does not wait.
+    pub async fn wait(
+        &self,
+        subject: &str,
+        limit: Duration,
+        mut look: impl AsyncFnMut() -> Result<Progress>,
+    ) -> Result<()> {
+        if self.dry_run {
+            return Ok(());
+        }
+        let deadline = Instant::now() + limit;
+        let mut announced = false;
+        loop {
+            let Progress::Pending(reason) = look().await? else { return Ok(()) };
+            if Instant::now() >= deadline {
+                return Err(gave_up(subject, limit, &reason));
+            }
+            if !std::mem::replace(&mut announced, true) {
+                self.emit(Event::Waiting { subject: subject.into() });
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    /// Watches a list of objects until `look` is done with them.
+    pub async fn watch(
+        &self,
+        subject: &str,
+        limit: Duration,
+        api: &Api,
+        list: &str,
+        look: impl Fn(&[&Value]) -> Progress,
+    ) -> Result<()> {
+        if self.dry_run {
+            return Ok(());
+        }
+        let deadline = Instant::now() + limit;
+        let mut last: Option<String> = None;
+        loop {
+            let watch = api.watch(list, |objects| {
+                let Progress::Pending(reason) = look(objects) else { return ControlFlow::Break(()) };
+                if last.replace(reason).is_none() {
+                    self.emit(Event::Waiting { subject: subject.into() });
+                }
+                ControlFlow::Continue(())
+            });
+            match timeout_at(deadline, watch).await {
+                Ok(Ok(())) => return Ok(()),
+                Ok(Err(error)) if Instant::now() < deadline => last = Some(error.to_string()),
+                _ => return Err(gave_up(subject, limit, last.as_deref().unwrap_or("the API did not answer"))),
+            }
+            sleep(POLL * 2).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_wait_that_runs_out_reports_the_last_reason() {
+        let run = Run::new(kadm_host::Files::default(), Arc::new(Mutex::new(Vec::new())));
+        let error =
+            run.wait("etcd", Duration::ZERO, async || Ok(Progress::Pending("no leader".into()))).await.unwrap_err();
+        assert_eq!(error.to_string(), "gave up waiting for etcd after 0s: no leader");
+    }
+}

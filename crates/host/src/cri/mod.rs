@@ -1,0 +1,238 @@
+//! The container runtime, which knows what really runs when the API does not.
+
+mod messages;
+
+use std::time::Duration;
+
+use hyper_util::rt::TokioIo;
+use jiff::Timestamp;
+use kadm_config::{CgroupDriver, Component, CriSocket};
+use messages::{Empty, Image, Named};
+use serde_json::Value;
+use tonic::{Code, transport::Channel};
+
+use crate::{Error, Files, Result};
+
+const QUICK: Duration = Duration::from_secs(5);
+const SLOW: Duration = Duration::from_secs(60);
+const PULL: Duration = Duration::from_secs(30 * 60);
+
+/// The annotation that tells one start of a standby from the next.
+pub const INCARNATION: &str = "kadm/incarnation";
+
+/// A connection that is made when first used, and made again when lost.
+#[derive(Clone)]
+pub struct Runtime {
+    socket: CriSocket,
+    channel: Channel,
+}
+
+/// Which of a component's pods a container belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Static,
+    SelfHosted,
+    Standby,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Created,
+    Running,
+    Exited,
+}
+
+/// A container of the control plane.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Container {
+    pub id: String,
+    pub component: Component,
+    pub origin: Origin,
+    pub state: State,
+    pub created: Timestamp,
+    pub pod_name: String,
+    pub pod_uid: String,
+    pub incarnation: Option<String>,
+}
+
+impl Container {
+    pub fn is_running(&self) -> bool {
+        self.state == State::Running
+    }
+}
+
+/// How a container ended.
+pub struct Exit {
+    pub code: i32,
+    pub at: Timestamp,
+    /// What it wrote last, or why the runtime could not start it.
+    pub log: Vec<String>,
+}
+
+fn time(nanoseconds: i64) -> Timestamp {
+    Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default()
+}
+
+impl Runtime {
+    pub fn at(socket: &CriSocket) -> Self {
+        let path = socket.path().to_owned();
+        let connector = tower::service_fn(move |_| {
+            let path = path.clone();
+            async move { tokio::net::UnixStream::connect(path).await.map(TokioIo::new) }
+        });
+        let channel = Channel::from_static("http://localhost").connect_with_connector_lazy(connector);
+        Self { socket: socket.clone(), channel }
+    }
+
+    async fn call<Q, A>(&self, method: &str, request: Q, deadline: Duration) -> Result<A>
+    where
+        Q: prost::Message + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let socket = self.socket.to_string();
+        let call = async {
+            let path = format!("/runtime.v1.{method}").try_into().map_err(|_| tonic::Status::internal("bad method"))?;
+            let mut client = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(16 << 20);
+            client.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
+            client.unary(tonic::Request::new(request), path, tonic_prost::ProstCodec::default()).await
+        };
+        match tokio::time::timeout(deadline, call).await {
+            Ok(Ok(answer)) => Ok(answer.into_inner()),
+            Ok(Err(status)) if status.code() == Code::Unimplemented => Err(Error::CriDisabled { socket }),
+            Ok(Err(status)) if status.code() == Code::Unavailable => {
+                Err(Error::RuntimeDown { socket, cause: status.message().into() })
+            }
+            Ok(Err(status)) => Err(Error::Runtime(status.message().into())),
+            Err(_) => Err(Error::RuntimeDown { socket, cause: format!("no answer within {deadline:?}") }),
+        }
+    }
+
+    /// The runtime's name and version.
+    pub async fn version(&self) -> Result<String> {
+        let answer: messages::VersionResponse = self.call("RuntimeService/Version", Empty {}, QUICK).await?;
+        Ok(format!("{} {}", answer.runtime_name, answer.runtime_version))
+    }
+
+    /// containerd's own account of its settings. Other runtimes give null.
+    async fn settings(&self) -> Value {
+        let status = self.call("RuntimeService/Status", messages::StatusRequest { verbose: true }, QUICK).await;
+        status
+            .ok()
+            .and_then(|status: messages::StatusResponse| serde_json::from_str(status.info.get("config")?).ok())
+            .unwrap_or_default()
+    }
+
+    /// The driver that the runtime announces over CRI. A kubelet follows that, whatever its own setting says.
+    pub async fn announced_cgroup_driver(&self) -> Option<CgroupDriver> {
+        let config: messages::RuntimeConfigResponse =
+            self.call("RuntimeService/RuntimeConfig", Empty {}, QUICK).await.ok()?;
+        Some(if config.linux?.cgroup_driver == 0 { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
+    }
+
+    pub async fn cgroup_driver(&self) -> Option<CgroupDriver> {
+        if let Some(driver) = self.announced_cgroup_driver().await {
+            return Some(driver);
+        }
+        let settings = self.settings().await;
+        let default = settings["containerd"]["defaultRuntimeName"].as_str()?;
+        let systemd = settings["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
+            || settings["systemdCgroup"] == true;
+        Some(if systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
+    }
+
+    /// The pause image that the runtime really uses, when it says.
+    pub async fn sandbox_image(&self) -> Option<String> {
+        self.settings().await["sandboxImage"].as_str().filter(|image| !image.is_empty()).map(str::to_owned)
+    }
+
+    pub async fn has_image(&self, image: &str) -> Result<bool> {
+        let found: Image =
+            self.call("ImageService/ImageStatus", Image { image: Some(Named { name: image.into() }) }, QUICK).await?;
+        Ok(found.image.is_some())
+    }
+
+    pub async fn pull(&self, image: &str) -> Result<()> {
+        self.call("ImageService/PullImage", Image { image: Some(Named { name: image.into() }) }, PULL)
+            .await
+            .map(|Empty {}| ())
+    }
+
+    async fn sandboxes(&self) -> Result<Vec<messages::Sandbox>> {
+        self.call("RuntimeService/ListPodSandbox", Empty {}, QUICK).await.map(|list: messages::Sandboxes| list.items)
+    }
+
+    /// The control plane's containers on this node, running or not, the newest first.
+    pub async fn control_plane(&self) -> Result<Vec<Container>> {
+        let containers: messages::Containers = self.call("RuntimeService/ListContainers", Empty {}, QUICK).await?;
+        let sandboxes = self.sandboxes().await?;
+        let describe = |container: messages::Container| {
+            let component = Component::named(&container.metadata?.name)?;
+            let sandbox = sandboxes.iter().find(|sandbox| sandbox.id == container.sandbox_id)?;
+            let pod = sandbox.metadata.as_ref().filter(|pod| pod.namespace == "kube-system")?;
+            let from_file =
+                sandbox.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file");
+            let origin = match from_file {
+                true if pod.name.starts_with(&component.standby_name()) => Origin::Standby,
+                true => Origin::Static,
+                false if pod.name.starts_with(&component.workload_name()) => Origin::SelfHosted,
+                false => return None,
+            };
+            Some(Container {
+                id: container.id,
+                component,
+                origin,
+                state: [State::Created, State::Running]
+                    .get(usize::try_from(container.state).ok()?)
+                    .copied()
+                    .unwrap_or(State::Exited),
+                created: time(container.created_at),
+                pod_name: pod.name.clone(),
+                pod_uid: pod.uid.clone(),
+                incarnation: sandbox.annotations.get(INCARNATION).cloned(),
+            })
+        };
+        let mut found: Vec<_> = containers.items.into_iter().filter_map(describe).collect();
+        found.sort_by_key(|container| std::cmp::Reverse(container.created));
+        Ok(found)
+    }
+
+    /// The end of a container's log, with its exit if it has ended.
+    pub async fn exit(&self, container: &Container) -> Result<Exit> {
+        let request = Named { name: container.id.clone() };
+        let answer: messages::ContainerStatusResponse =
+            self.call("RuntimeService/ContainerStatus", request, QUICK).await?;
+        let status = answer.status.unwrap_or_default();
+        let text = Files::default().tail(&status.log_path, 128 << 10).unwrap_or_default();
+        // Each line is `TIME STREAM FLAG TEXT`.
+        let mut log: Vec<String> =
+            text.lines().filter_map(|line| Some(line.splitn(4, ' ').nth(3)?.to_owned())).collect();
+        if !status.message.is_empty() || status.reason == "OOMKilled" {
+            log.push(format!("Error: {} {}", status.reason, status.message));
+        }
+        Ok(Exit { code: status.exit_code, at: time(status.finished_at), log })
+    }
+
+    /// Asks a container to end, and kills it after `grace`.
+    pub async fn stop(&self, container: &Container, grace: Duration) -> Result<()> {
+        let request =
+            messages::StopContainerRequest { id: container.id.clone(), timeout: grace.as_secs().cast_signed() };
+        self.call("RuntimeService/StopContainer", request, SLOW + grace).await.map(|Empty {}| ())
+    }
+
+    /// The id and name of every pod.
+    pub async fn pods(&self) -> Result<Vec<(String, String)>> {
+        Ok(self
+            .sandboxes()
+            .await?
+            .into_iter()
+            .map(|sandbox| (sandbox.id, sandbox.metadata.unwrap_or_default().name))
+            .collect())
+    }
+
+    pub async fn remove_pod(&self, id: &str) -> Result<()> {
+        for method in ["RuntimeService/StopPodSandbox", "RuntimeService/RemovePodSandbox"] {
+            let Empty {} = self.call(method, Named { name: id.into() }, SLOW).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,273 @@
+//! Files, written atomically and durably, under an optional root.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, DirBuilder, File, Permissions},
+    io::{self, ErrorKind, Read, Write},
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use jiff::Timestamp;
+
+use crate::{Error, Result};
+
+/// The kubelet passes over dotfiles, so a manifest that is being written is never started.
+const TEMPORARY_PREFIX: &str = ".kadm-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Private = 0o600,
+    Public = 0o644,
+    Program = 0o755,
+}
+
+/// A node's files, named by the paths that the node itself uses.
+#[derive(Clone, Debug, Default)]
+pub struct Files {
+    root: Option<PathBuf>,
+    /// What a dry run would have written or removed, so that later steps see the work of earlier ones.
+    pretended: Arc<Mutex<BTreeMap<PathBuf, Option<Vec<u8>>>>>,
+}
+
+fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |source| Error::File { action, path: path.into(), source }
+}
+
+fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn sync(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// Makes a folder and its parents, each durably.
+fn make_folder(folder: &Path, mode: u32) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    make_folder(folder_of(folder), 0o755)?;
+    DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+    sync(folder_of(folder))
+}
+
+impl Files {
+    /// The files below `root`, as if it were `/`.
+    pub fn under(root: impl Into<PathBuf>) -> Self {
+        Self { root: Some(root.into()), ..Self::default() }
+    }
+
+    /// Whether these are the running machine's own files.
+    pub fn is_live(&self) -> bool {
+        self.root.is_none()
+    }
+
+    /// Where `path` really is.
+    pub fn locate(&self, path: impl AsRef<Path>) -> PathBuf {
+        let path = path.as_ref();
+        self.root.as_ref().map_or_else(|| path.into(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
+    }
+
+    pub fn pretend(&self, path: impl AsRef<Path>, content: Option<Vec<u8>>) {
+        self.pretended.lock().unwrap_or_else(PoisonError::into_inner).insert(path.as_ref().into(), content);
+    }
+
+    fn pretence(&self, path: &Path) -> Option<Option<Vec<u8>>> {
+        self.pretended.lock().unwrap_or_else(PoisonError::into_inner).get(path).cloned()
+    }
+
+    /// The content, or none when there is no such file. A file that cannot be read is an error.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        self.read_up_to(path.as_ref(), u64::MAX)
+    }
+
+    fn read_up_to(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
+        if let Some(content) = self.pretence(path) {
+            return Ok(content);
+        }
+        let path = self.locate(path);
+        let mut content = Vec::new();
+        match File::open(&path).and_then(|file| file.take(limit).read_to_end(&mut content)) {
+            Ok(_) => Ok(Some(content)),
+            // A link to nowhere may point into a disk that is not mounted yet.
+            Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => Ok(None),
+            Err(error) => Err(failed("read", &path)(error)),
+        }
+    }
+
+    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
+        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// A file that must exist. It is cut one byte past the parsers' limit, so that they refuse a huge one quickly.
+    pub fn read_input(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
+        let content = self.read_up_to(path.as_ref(), kadm_config::yaml::MAX_BYTES as u64 + 1)?;
+        content.ok_or_else(|| {
+            failed("read", &self.locate(path))(io::Error::new(ErrorKind::NotFound, "there is no such file"))
+        })
+    }
+
+    /// The last `limit` bytes of a file, as text.
+    pub fn tail(&self, path: impl AsRef<Path>, limit: u64) -> Result<String> {
+        let path = self.locate(path);
+        let mut content = Vec::new();
+        let read = File::open(&path).and_then(|mut file| {
+            let start = file.metadata()?.len().saturating_sub(limit);
+            io::Seek::seek(&mut file, io::SeekFrom::Start(start))?;
+            file.take(limit).read_to_end(&mut content)
+        });
+        read.map(|_| String::from_utf8_lossy(&content).into_owned()).map_err(failed("read", &path))
+    }
+
+    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
+        self.pretence(path.as_ref())
+            .map_or_else(|| self.locate(path).symlink_metadata().is_ok(), |content| content.is_some())
+    }
+
+    pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
+        self.locate(path).is_file()
+    }
+
+    pub fn is_folder(&self, path: impl AsRef<Path>) -> bool {
+        self.locate(path).is_dir()
+    }
+
+    /// When the file last changed. Unlike its modification time, `cp -p` and `mv` cannot set this back.
+    pub fn changed(&self, path: impl AsRef<Path>) -> Option<Timestamp> {
+        let metadata = self.locate(path).metadata().ok()?;
+        Timestamp::new(metadata.ctime(), i32::try_from(metadata.ctime_nsec()).ok()?).ok()
+    }
+
+    /// The paths in a folder, sorted. An absent folder has none.
+    pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let real = self.locate(&folder);
+        let entries = absent_as_none(fs::read_dir(&real)).map_err(failed("list", &real))?.into_iter().flatten();
+        let paths = entries.map(|entry| Ok(folder.as_ref().join(entry?.file_name())));
+        let mut paths = paths.collect::<io::Result<Vec<_>>>().map_err(failed("list", &real))?;
+        paths.sort();
+        Ok(paths)
+    }
+
+    pub fn make_private_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = self.locate(folder);
+        make_folder(&folder, 0o700).map_err(failed("create", &folder))
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: &[u8], mode: Mode) -> Result<()> {
+        let path = self.locate(path);
+        let folder = folder_of(&path);
+        let write = || {
+            make_folder(folder, 0o755)?;
+            let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
+            file.as_file().set_permissions(Permissions::from_mode(mode as u32))?;
+            file.write_all(content)?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            sync(folder)
+        };
+        write().map_err(failed("write", &path))
+    }
+
+    pub fn link_target(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
+        fs::read_link(self.locate(path)).ok()
+    }
+
+    /// Points `path` at `target`, replacing what is there in one step.
+    pub fn link(&self, path: impl AsRef<Path>, target: &Path) -> Result<()> {
+        let path = self.locate(path);
+        let folder = folder_of(&path);
+        let link = || {
+            make_folder(folder, 0o755)?;
+            let made = tempfile::Builder::new()
+                .prefix(TEMPORARY_PREFIX)
+                .make_in(folder, |at| std::os::unix::fs::symlink(target, at))?;
+            made.persist(&path)?;
+            sync(folder)
+        };
+        link().map_err(failed("link", &path))
+    }
+
+    /// Removes a file, or a folder with all in it, and gives the mount points that it left alone.
+    pub fn remove(&self, path: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let path = self.locate(path);
+        let Some(metadata) = absent_as_none(path.symlink_metadata()).map_err(failed("remove", &path))? else {
+            return Ok(Vec::new());
+        };
+        let folder = folder_of(&path).canonicalize().map_err(failed("remove", &path))?;
+        let mounts = if metadata.is_dir() { crate::mounts::all()? } else { Vec::new() };
+        let mut kept = Vec::new();
+        remove_tree(&folder.join(path.file_name().unwrap_or_default()), &mounts, &mut kept)?;
+        sync(&folder).map_err(failed("remove", &path))?;
+        Ok(kept)
+    }
+
+    /// The free bytes on the disk that holds `path`, or that would hold it.
+    pub fn free_space(&self, path: impl AsRef<Path>) -> Option<u64> {
+        let disk = self.locate(path).ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+}
+
+fn remove_tree(path: &Path, mounts: &[PathBuf], kept: &mut Vec<PathBuf>) -> Result<()> {
+    if mounts.iter().any(|mount| mount == path) {
+        kept.push(path.into());
+        return Ok(());
+    }
+    if path.is_symlink() || !path.is_dir() {
+        return absent_as_none(fs::remove_file(path)).map(drop).map_err(failed("remove", path));
+    }
+    let kept_before = kept.len();
+    for entry in fs::read_dir(path).map_err(failed("list", path))? {
+        remove_tree(&entry.map_err(failed("list", path))?.path(), mounts, kept)?;
+    }
+    if kept.len() == kept_before { fs::remove_dir(path).map_err(failed("remove", path)) } else { Ok(()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_write_has_its_mode_and_leaves_nothing_else() {
+        let root = tempfile::tempdir().unwrap();
+        let files = Files::under(root.path());
+        files.write("/a/b/key", b"one", Mode::Public).unwrap();
+        files.write("/a/b/key", b"two", Mode::Private).unwrap();
+        assert_eq!(files.list("/a/b").unwrap(), [Path::new("/a/b/key")]);
+        assert_eq!(files.read("/a/b/key").unwrap().unwrap(), b"two");
+        assert_eq!(files.locate("/a/b/key").metadata().unwrap().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn an_unreadable_file_is_not_an_absent_one() {
+        let root = tempfile::tempdir().unwrap();
+        let files = Files::under(root.path());
+        files.link("/ca.key", Path::new("not-mounted/ca.key")).unwrap();
+        files.make_private_folder("/folder.key").unwrap();
+        assert!(files.read("/ca.key").is_err() && files.read("/folder.key").is_err());
+        assert_eq!(files.read("/other.key").unwrap(), None);
+    }
+
+    #[test]
+    fn removal_stops_at_mounts_and_links() {
+        let root = tempfile::tempdir().unwrap();
+        let files = Files::under(root.path());
+        for path in ["/tree/mount/data", "/tree/plain/data", "/outside/data"] {
+            files.write(path, b"", Mode::Public).unwrap();
+        }
+        files.link("/tree/link", &files.locate("/outside")).unwrap();
+        let mut kept = Vec::new();
+        remove_tree(&files.locate("/tree"), &[files.locate("/tree/mount")], &mut kept).unwrap();
+        assert_eq!(files.list("/tree").unwrap(), [Path::new("/tree/mount")]);
+        assert!(files.exists("/tree/mount/data") && files.exists("/outside/data"));
+    }
+}

@@ -1,0 +1,134 @@
+//! This machine's addresses, ports and routes.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    time::Duration,
+};
+
+use kadm_config::Endpoint;
+
+use crate::Files;
+
+/// Every address that other machines could use, with its interface, in the kernel's order.
+fn interfaces() -> Vec<(String, IpAddr)> {
+    let all = if_addrs::get_if_addrs().unwrap_or_default().into_iter();
+    all.filter(|interface| !interface.ip().is_loopback() && !interface.is_link_local())
+        .map(|found| (found.name.clone(), found.ip()))
+        .collect()
+}
+
+pub fn addresses() -> Vec<IpAddr> {
+    // IPVS mode puts every Service's address on this dummy interface. None of them is the node's.
+    interfaces().into_iter().filter(|(name, _)| name != "kube-ipvs0").map(|(_, address)| address).collect()
+}
+
+/// The first address of the interface of each family's default route, IPv4 first.
+pub fn default_addresses() -> Vec<IpAddr> {
+    let table = |path| Files::default().read_text(path).ok().flatten().unwrap_or_default();
+    let routes = [
+        (true, default_interface_v4(&table("/proc/net/route"))),
+        (false, default_interface_v6(&table("/proc/net/ipv6_route"))),
+    ];
+    let interfaces = interfaces();
+    let first = |(ipv4, name): (bool, Option<String>)| {
+        let name = name?;
+        // Hosts that are routed over unnumbered links keep their address on the loopback interface.
+        let on = |wanted: &str| interfaces.iter().find(|(found, address)| found == wanted && address.is_ipv4() == ipv4);
+        on(&name).or_else(|| on("lo")).map(|(_, address)| *address)
+    };
+    routes.into_iter().filter_map(first).collect()
+}
+
+fn default_interface_v4(table: &str) -> Option<String> {
+    let defaults = table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [name, "00000000", _, _, _, _, metric, "00000000", ..] => Some((metric.parse::<u32>().ok()?, name.to_owned())),
+        _ => None,
+    });
+    defaults.min().map(|(_, name)| name)
+}
+
+fn default_interface_v6(table: &str) -> Option<String> {
+    let defaults = table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "00", _, _, _, metric, _, _, _, name] if name != "lo" => {
+            Some((u32::from_str_radix(metric, 16).ok()?, name.to_owned()))
+        }
+        _ => None,
+    });
+    defaults.min().map(|(_, name)| name)
+}
+
+/// Whether something listens on `port`, on any address.
+pub fn is_port_taken(port: u16) -> bool {
+    let wildcards: [IpAddr; 2] = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    wildcards
+        .into_iter()
+        .any(|address| TcpListener::bind((address, port)).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
+}
+
+/// The process that listens on `port`, as `name (process ID)`.
+pub fn port_owner(port: u16) -> Option<String> {
+    let files = Files::default();
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
+        .map(|path| files.read_text(path).ok().flatten().unwrap_or_default())
+        .concat();
+    let socket = tables.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, "0A", _, _, _, _, _, inode, ..] if local.ends_with(&format!(":{port:04X}")) => {
+            Some(format!("socket:[{inode}]"))
+        }
+        _ => None,
+    })?;
+    let process = files.list("/proc").ok()?.into_iter().find(|process| {
+        let descriptors = files.list(process.join("fd")).unwrap_or_default();
+        descriptors
+            .iter()
+            .any(|descriptor| files.link_target(descriptor).is_some_and(|target| target.as_os_str() == socket.as_str()))
+    })?;
+    Some(format!(
+        "{} (process {})",
+        files.read_text(process.join("comm")).ok()??.trim(),
+        process.file_name()?.display()
+    ))
+}
+
+/// Why an endpoint takes no connection.
+#[derive(Debug, thiserror::Error)]
+pub enum Unreachable {
+    #[error("its name does not resolve; add it to DNS or to /etc/hosts")]
+    Unresolved,
+    #[error("the connection was refused: nothing listens on that port, or a firewall rejects it")]
+    Refused,
+    #[error("nothing answers: the machine is off, or a firewall blocks the port")]
+    Silent,
+    #[error("there is no route to it: the machine is off, or a firewall or the network is in the way")]
+    NoRoute,
+}
+
+pub async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Unreachable> {
+    let lookup = tokio::net::lookup_host((endpoint.host.to_string(), endpoint.port()));
+    let found = tokio::time::timeout(Duration::from_secs(6), lookup).await;
+    found.ok().and_then(Result::ok).map(Iterator::collect).ok_or(Unreachable::Unresolved)
+}
+
+/// Opens a connection and closes it again.
+pub async fn reach(endpoint: &Endpoint) -> Result<(), Unreachable> {
+    let addresses = resolve(endpoint).await?;
+    match tokio::time::timeout(Duration::from_secs(4), tokio::net::TcpStream::connect(addresses.as_slice())).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) if error.kind() == io::ErrorKind::ConnectionRefused => Err(Unreachable::Refused),
+        Ok(Err(_)) => Err(Unreachable::NoRoute),
+        Err(_) => Err(Unreachable::Silent),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_default_route_with_the_lowest_metric_wins() {
+        let table = "Iface Destination Gateway Flags RefCnt Use Metric Mask\n\
+                     wlan0 00000000 0100A8C0 0003 0 0 600 00000000 0 0 0\n\
+                     tun0 00000000 00000000 0001 0 0 0 00000080 0 0 0\n\
+                     eth0 00000000 01004D0A 0003 0 0 100 00000000 0 0 0\n";
+        assert_eq!(super::default_interface_v4(table).as_deref(), Some("eth0"));
+    }
+}

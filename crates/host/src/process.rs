@@ -1,0 +1,50 @@
+//! Other programs, and this one.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use crate::{Error, Files, Result};
+
+/// systemd gives a service 90 seconds to stop.
+const DEADLINE: Duration = Duration::from_secs(120);
+
+/// Runs a program without a shell and gives its output.
+pub async fn output(program: &str, arguments: &[&str]) -> Result<String> {
+    let command = format!("{program} {}", arguments.join(" "));
+    tracing::debug!("running {command}");
+    let child = tokio::process::Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
+    let cause = match tokio::time::timeout(DEADLINE, child).await {
+        Ok(Ok(output)) if output.status.success() => return Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        Ok(Ok(output)) => format!("{} ({})", String::from_utf8_lossy(&output.stderr).trim(), output.status),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => format!("it did not end within {DEADLINE:?}"),
+    };
+    Err(Error::Command { command, cause })
+}
+
+pub fn find(program: &str) -> Option<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// The running program, even if its file has been replaced since it started.
+pub fn own_binary() -> Result<Vec<u8>> {
+    Ok(Files::default().read("/proc/self/exe")?.unwrap_or_default())
+}
+
+/// Makes `root` this process's `/`.
+pub fn enter_root(root: &Path) -> Result<()> {
+    let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
+    entered.map_err(|source| Error::File { action: "chroot into", path: root.into(), source })
+}
+
+/// Stops this process where it stands, until something kills or continues it.
+pub fn freeze() {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);
+}

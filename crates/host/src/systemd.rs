@@ -1,0 +1,87 @@
+//! Services, through `systemctl` and `journalctl`.
+
+use jiff::Timestamp;
+
+use crate::{Result, process};
+
+pub const KUBELET: &str = "kubelet.service";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Restart,
+    Stop,
+    Enable,
+    Disable,
+}
+
+impl Verb {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Restart => "restart",
+            Self::Stop => "stop",
+            Self::Enable => "enable",
+            Self::Disable => "disable",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Absent,
+    Masked,
+    Stopped,
+    /// It has exited with an error, and may be waiting for its next try.
+    Failed,
+    Running,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Unit {
+    pub state: State,
+    pub enabled: bool,
+    /// How often systemd has restarted it by itself since it was last started by hand.
+    pub restarts: u32,
+    /// When its main process started.
+    pub started: Option<Timestamp>,
+    stale: bool,
+}
+
+pub async fn unit(name: &str) -> Result<Unit> {
+    let wanted = "--property=LoadState,ActiveState,SubState,UnitFileState,NRestarts,MainPID,NeedDaemonReload,ExecMainStartTimestampMonotonic";
+    let text = process::output("systemctl", &["show", wanted, name]).await?;
+    let property =
+        |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default();
+    let state = match (property("LoadState"), property("ActiveState"), property("SubState")) {
+        (_, "failed", _) | (_, _, "auto-restart") => State::Failed,
+        (_, "active" | "activating" | "reloading", _) => State::Running,
+        ("not-found", ..) => State::Absent,
+        ("masked", ..) => State::Masked,
+        _ => State::Stopped,
+    };
+    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    let age = property("ExecMainStartTimestampMonotonic")
+        .parse::<i64>()
+        .ok()
+        .map(|start| uptime.tv_sec * 1_000_000 + uptime.tv_nsec / 1000 - start);
+    Ok(Unit {
+        state,
+        enabled: property("UnitFileState").starts_with("enabled"),
+        restarts: property("NRestarts").parse().unwrap_or(0),
+        started: age.and_then(|age| crate::now().checked_sub(jiff::SignedDuration::from_micros(age)).ok()),
+        stale: property("NeedDaemonReload") == "yes",
+    })
+}
+
+pub async fn change(verb: Verb, name: &str) -> Result<()> {
+    if unit(name).await?.stale {
+        process::output("systemctl", &["daemon-reload"]).await?;
+    }
+    process::output("systemctl", &[verb.word(), name]).await.map(drop)
+}
+
+/// The last lines that a unit has logged since a moment. A machine without a journal gives none.
+pub async fn journal(name: &str, since: Timestamp) -> Vec<String> {
+    let since = format!("--since=@{}.{:06}", since.as_second(), since.subsec_microsecond());
+    let arguments = ["--no-pager", "--quiet", "--all", "--output=cat", "--lines=400", "--unit", name, &since];
+    process::output("journalctl", &arguments).await.unwrap_or_default().lines().map(str::to_owned).collect()
+}

@@ -1,0 +1,70 @@
+use std::num::NonZero;
+
+use kadm_config::documents::KeyAlgorithm;
+use rcgen::{KeyPair, PublicKeyData, RsaKeySize};
+
+use crate::{Error, Result, to_pem};
+
+pub struct PrivateKey {
+    pub(crate) pair: KeyPair,
+    pem: String,
+}
+
+impl PrivateKey {
+    pub fn generate(algorithm: KeyAlgorithm) -> Result<Self> {
+        let rsa = |size| KeyPair::generate_rsa_for(&rcgen::PKCS_RSA_SHA256, size);
+        let pair = match algorithm {
+            KeyAlgorithm::Rsa2048 => rsa(RsaKeySize::_2048),
+            KeyAlgorithm::Rsa3072 => rsa(RsaKeySize::_3072),
+            KeyAlgorithm::Rsa4096 => rsa(RsaKeySize::_4096),
+            KeyAlgorithm::EcdsaP256 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256),
+            KeyAlgorithm::EcdsaP384 => KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384),
+        }?;
+        Ok(Self { pem: pair.serialize_pem(), pair })
+    }
+
+    /// Makes `count` keys on all cores.
+    pub fn generate_many(algorithm: KeyAlgorithm, count: usize) -> Result<Vec<Self>> {
+        let workers = std::thread::available_parallelism().map_or(1, NonZero::get).min(count);
+        let tickets = std::sync::atomic::AtomicUsize::new(0);
+        let work = || -> Result<Vec<Self>> {
+            let next = || {
+                (tickets.fetch_add(1, std::sync::atomic::Ordering::Relaxed) < count).then(|| Self::generate(algorithm))
+            };
+            std::iter::from_fn(next).collect()
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..workers).map(|_| scope.spawn(work)).collect();
+            let batches = threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            Ok(batches.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        })
+    }
+
+    /// Reads the first key of PEM text: PKCS#1, SEC1 or PKCS#8. Other blocks, such as EC parameters, are passed over.
+    pub fn parse(text: &str) -> Result<Self> {
+        let blocks = pem::parse_many(text).map_err(|_| Error::BadKey)?;
+        let block =
+            blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY")).ok_or(Error::NoPem("private key"))?;
+        if block.tag().starts_with("ENCRYPTED") || block.headers().get("Proc-Type").is_some() {
+            return Err(Error::Encrypted);
+        }
+        let pair = KeyPair::try_from(block.contents()).map_err(|_| Error::BadKey)?;
+        Ok(Self { pair, pem: to_pem(block.tag(), block.contents()) })
+    }
+
+    pub fn pem(&self) -> &str {
+        &self.pem
+    }
+
+    pub fn public_pem(&self) -> String {
+        self.pair.public_key_pem()
+    }
+
+    /// Whether PEM text holds this key's public half. It may hold others too, while keys are being rotated.
+    pub fn is_listed_in(&self, text: &str) -> bool {
+        let ours = [self.pair.subject_public_key_info(), self.pair.der_bytes().to_vec()];
+        pem::parse_many(text).unwrap_or_default().iter().any(|block| ours.iter().any(|der| der == block.contents()))
+    }
+}

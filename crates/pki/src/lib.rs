@@ -1,0 +1,44 @@
+//! Keys and certificates: load, check, issue.
+//!
+//! This crate is internal to kadm. It knows no file names and reads no clock.
+
+mod certificate;
+mod der;
+mod issue;
+mod key;
+
+pub use certificate::{Bundle, Certificate};
+pub use issue::{Authority, Profile, Usage, signing_request};
+pub use key::PrivateKey;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it holds no PEM {0}")]
+    NoPem(&'static str),
+    #[error("the key is encrypted, and the control plane can only use a plain one; decrypt it with `openssl pkey`")]
+    Encrypted,
+    #[error("the key is damaged, or is neither RSA of at least 2048 bits nor ECDSA")]
+    BadKey,
+    #[error("the certificate is damaged")]
+    BadCertificate,
+    #[error("the key does not belong to the certificate")]
+    KeyMismatch,
+    #[error("the certificate is not a CA's")]
+    NotACa,
+    #[error("the certificate expired at {0}")]
+    Expired(jiff::Timestamp),
+    #[error("the certificate is not valid until {0}; check this machine's clock")]
+    NotYetValid(jiff::Timestamp),
+    #[error("the certificate was not signed by this cluster's CA")]
+    OtherIssuer,
+    #[error("the certificate lacks {0}")]
+    Lacks(String),
+    #[error("cannot sign: {0}")]
+    Signing(#[from] rcgen::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn to_pem(tag: &str, der: &[u8]) -> String {
+    pem::encode_config(&pem::Pem::new(tag, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+}
