@@ -6,6 +6,8 @@ mod api;
 mod connect;
 pub mod etcd;
 mod objects;
+pub mod nodes;
+pub mod pods;
 mod watch;
 
 pub use api::{Api, Patch};

@@ -114,16 +114,11 @@ impl Pod {
         self.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(self.component.default_port())
     }
 
-    /// The server and path that tell, on this machine, whether the component is well.
-    pub fn health_check(&self) -> (String, &'static str) {
-        let address = SocketAddr::new(self.specific_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), self.port());
-        match self.component {
-            Component::Etcd => {
-                let url = self.flag("listen-metrics-urls").and_then(|urls| urls.split(',').next()).unwrap_or_default();
-                (url.replace("0.0.0.0", "127.0.0.1"), "/health?serializable=true")
-            }
-            Component::ControllerManager => (format!("https://{address}"), "/healthz"),
-            Component::ApiServer | Component::Scheduler => (format!("https://{address}"), "/readyz"),
+    /// The URL at which this machine reaches the component's health checks.
+    pub fn health_server(&self) -> String {
+        match self.flag("listen-metrics-urls").and_then(|urls| urls.split(',').next()) {
+            Some(url) => url.replace("0.0.0.0", "127.0.0.1"),
+            None => format!("https://{}", SocketAddr::new(self.specific_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), self.port())),
         }
     }
 

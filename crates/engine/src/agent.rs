@@ -67,6 +67,7 @@ pub struct ComponentStatus {
     pub since: Timestamp,
     /// Whether a standby is running, or on its way up or down.
     pub standby_active: bool,
+    pub standby_ready: bool,
     /// Whether a standby could be started at all.
     pub has_known_good: bool,
     /// Why the running spec is not the known-good one yet.

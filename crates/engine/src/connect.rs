@@ -115,11 +115,15 @@ pub struct Probe {
 
 impl Probe {
     pub fn of(files: &Files, pod: &Pod) -> Result<Self> {
-        let (server, path) = pod.health_check();
-        Self::at(files, pod.component(), &server, path)
+        Self::at(files, pod.component(), &pod.health_server())
     }
 
-    pub fn at(files: &Files, component: Component, server: &str, path: &'static str) -> Result<Self> {
+    pub fn at(files: &Files, component: Component, server: &str) -> Result<Self> {
+        let path = match component {
+            Component::Etcd => "/health?serializable=true",
+            Component::ControllerManager => "/healthz",
+            Component::ApiServer | Component::Scheduler => "/readyz",
+        };
         let is_api_server = component == Component::ApiServer;
         // The scheduler's rights come from ordinary RBAC that every API server restores when it starts.
         let api = if is_api_server { at(files, layout::SCHEDULER_CONF, server)? } else { Api::anonymous(server)? };

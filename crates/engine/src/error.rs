@@ -30,6 +30,9 @@ pub struct Failure {
     pub details: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub remedy: Option<String>,
+    /// Whether someone else changed the object first, so that planning again may succeed.
+    #[serde(skip)]
+    pub is_conflict: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,7 +42,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn new(kind: Kind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Failure { kind, message: message.to_string(), details: Vec::new(), remedy: None }))
+        Self(Box::new(Failure { kind, message: message.to_string(), details: Vec::new(), remedy: None, is_conflict: false }))
     }
 
     pub fn input(message: impl fmt::Display) -> Self {
@@ -96,7 +99,9 @@ impl From<kadm_host::Error> for Error {
 
 impl From<kadm_cluster::Error> for Error {
     fn from(error: kadm_cluster::Error) -> Self {
-        Self::new(Kind::Cluster, error)
+        let mut converted = Self::new(Kind::Cluster, &error);
+        converted.0.is_conflict = error.code() == Some(409);
+        converted
     }
 }
 

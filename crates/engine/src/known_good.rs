@@ -45,6 +45,10 @@ impl KnownGood {
         stored::load(files, &path_of(component))
     }
 
+    pub fn exists(files: &Files, component: Component) -> bool {
+        files.exists(path_of(component))
+    }
+
     /// One file holds the spec and its copies, so that no crash can part them.
     pub fn plan(&self) -> Plan {
         let mut plan = Plan::default();

@@ -8,6 +8,8 @@ pub mod connect;
 mod error;
 mod event;
 mod execute;
+pub mod expiry;
+pub mod keystore;
 pub mod known_good;
 mod plan;
 pub mod record;

@@ -52,6 +52,11 @@ impl Plan {
         self.push(Step::File { path: path.into(), content: content.into(), mode: Mode::Private, secret: true })
     }
 
+    /// A file that all may read, but whose text would tell a reader nothing.
+    pub fn certificate(&mut self, path: impl Into<String>, pem: impl Into<Vec<u8>>) -> &mut Self {
+        self.push(Step::File { path: path.into(), content: pem.into(), mode: Mode::Public, secret: true })
+    }
+
     pub fn absent(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.push(Step::Absent(path.into()))
     }

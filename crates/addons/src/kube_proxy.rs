@@ -1,0 +1,80 @@
+use k8s_openapi::api::apps::v1::DaemonSet;
+use kadm_components::{images, rbac};
+use kadm_config::{
+    Master, TokenGroup,
+    kubeconfig::{Kubeconfig, Source},
+    patch, yaml,
+};
+use kadm_engine::Result;
+use serde_json::{Value, json};
+
+use crate::{object, patched, service_account};
+
+const NAME: &str = "kube-proxy";
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+/// Every object of kube-proxy, or none when it is disabled.
+pub fn objects(master: &Master) -> Result<Vec<Value>> {
+    if master.cluster.config.proxy.disabled == Some(true) {
+        return Ok(Vec::new());
+    }
+    let mut objects = vec![
+        config_map(master),
+        service_account(NAME),
+        rbac::binding(None, "kubeadm:node-proxier", "system:node-proxier", &[rbac::service_account(NAME)]),
+    ];
+    let read = rbac::rule("", &["configmaps"], &[NAME], &["get"]);
+    objects.extend(rbac::grant(Some("kube-system"), NAME, &[read], &[rbac::group(TokenGroup::nodes().as_str())]));
+    objects.push(patched::<DaemonSet>(&master.node, patch::KUBE_PROXY, daemon_set(master))?);
+    Ok(objects)
+}
+
+fn config_map(master: &Master) -> Value {
+    let kubeconfig = Kubeconfig {
+        cluster_name: "default".into(),
+        server: master.cluster_endpoint().url(),
+        authority: Some(Source::File(format!("{ACCOUNT}/ca.crt"))),
+        user_name: "default".into(),
+        other_credentials: [("tokenFile".to_owned(), format!("{ACCOUNT}/token").into())].into_iter().collect(),
+        ..Kubeconfig::default()
+    };
+    let mut config = master.cluster.proxy.0.clone();
+    if let Some(mode) = master.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty)) {
+        config["mode"] = mode.into();
+    }
+    let data = json!({"config.conf": yaml::write(&config), "kubeconfig.conf": kubeconfig.to_yaml()});
+    object("v1", "ConfigMap", NAME, json!({"app": NAME}), json!({"data": data}))
+}
+
+fn daemon_set(master: &Master) -> Value {
+    let labels = json!({"k8s-app": NAME});
+    let node_name = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    let inherited = master.node.surroundings.proxy_variables().map(|variable| json!(variable));
+    let pod = json!({
+        "containers": [{
+            "name": NAME,
+            "image": images::kube_proxy(&master.cluster),
+            "imagePullPolicy": "IfNotPresent",
+            "command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf", "--hostname-override=$(NODE_NAME)"],
+            "env": std::iter::once(node_name).chain(inherited).collect::<Vec<_>>(),
+            "securityContext": {"privileged": true},
+            "volumeMounts": [
+                {"name": NAME, "mountPath": "/var/lib/kube-proxy"},
+                {"name": "xtables-lock", "mountPath": "/run/xtables.lock"},
+                {"name": "lib-modules", "mountPath": "/lib/modules", "readOnly": true},
+            ],
+        }],
+        "hostNetwork": true,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "priorityClassName": "system-node-critical",
+        "serviceAccountName": NAME,
+        "tolerations": [{"operator": "Exists"}],
+        "volumes": [
+            {"name": NAME, "configMap": {"name": NAME}},
+            {"name": "xtables-lock", "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}},
+            {"name": "lib-modules", "hostPath": {"path": "/lib/modules"}},
+        ],
+    });
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    object("apps/v1", "DaemonSet", NAME, labels, json!({"spec": spec}))
+}

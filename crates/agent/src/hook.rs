@@ -1,0 +1,66 @@
+//! The agent's loopback port: the primaries' preStop hook, and the metrics.
+
+use std::{convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode};
+use http_body_util::Full;
+use hyper::{
+    body::{Bytes, Incoming},
+    server::conn::http1,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use kadm_components::handover::GRACE_SECONDS;
+use kadm_config::{Component, layout::AGENT_PORT};
+use kadm_engine::{Error, Kind, Result};
+use tokio::{net::TcpListener, sync::Semaphore};
+
+use crate::{metrics, shared::Shared};
+
+/// The rest of the grace period is the primary's, to drain in.
+const LONGEST_HOLD: Duration = Duration::from_secs(GRACE_SECONDS - 20);
+const CONNECTIONS: usize = 256;
+
+pub async fn listen() -> Result<TcpListener> {
+    TcpListener::bind((Ipv4Addr::LOCALHOST, AGENT_PORT)).await.map_err(|error| {
+        Error::new(Kind::Host, format!("cannot listen on 127.0.0.1:{AGENT_PORT}: {error}")).remedy("stop the agent that is running already")
+    })
+}
+
+pub async fn serve(listener: TcpListener, shared: &Arc<Shared>) {
+    let permits = Arc::new(Semaphore::new(CONNECTIONS));
+    while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let shared = Arc::clone(shared);
+        tokio::spawn(async move {
+            let service = hyper::service::service_fn(|request| answer(&shared, request));
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(5)).keep_alive(false);
+            let _ = server.serve_connection(TokioIo::new(stream), service).await;
+            drop(permit);
+        });
+    }
+}
+
+async fn answer(shared: &Shared, request: Request<Incoming>) -> std::result::Result<Response<Full<Bytes>>, Infallible> {
+    let path = request.uri().path();
+    let post = path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));
+    let mut response = Response::default();
+    if let Some(post) = post {
+        let mut ticket = 0;
+        post.demand.send_modify(|demand| {
+            demand.hooks += 1;
+            ticket = demand.hooks;
+        });
+        let mut released = post.released.subscribe();
+        let _ = tokio::time::timeout(LONGEST_HOLD, released.wait_for(|released| *released >= ticket)).await;
+    } else if path == "/metrics" {
+        *response.body_mut() = metrics::render(&shared.status()).into();
+        response.headers_mut().insert("content-type", http::HeaderValue::from_static("text/plain; version=0.0.4"));
+    } else {
+        *response.status_mut() = StatusCode::NOT_FOUND;
+    }
+    Ok(response)
+}

@@ -1,0 +1,99 @@
+//! Sets the agent up as a systemd service, with an identity that has only the rights it uses.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kadm_cluster::Api;
+use kadm_components::{
+    certificates::Ca,
+    rbac::{grant, group, rule},
+};
+use kadm_config::{
+    Component, Master,
+    kubeconfig::{Kubeconfig, Source},
+    layout::{self, AGENT_BINARY, AGENT_CONF, AGENT_UNIT},
+};
+use kadm_engine::{Plan, Progress, Result, Run, Step, agent, connect, keystore::StoredCa};
+use kadm_host::{
+    Mode, process,
+    systemd::{self, State, Verb},
+};
+use kadm_pki::{Bundle, PrivateKey, Profile};
+use serde_json::Value;
+
+const GROUP: &str = "kadm:agents";
+
+fn unit() -> String {
+    format!(
+        "[Unit]\n\
+         Description=kadm agent: keeps the Kubernetes control plane serving\n\
+         After=network.target\n\
+         StartLimitIntervalSec=0\n\
+         \n\
+         [Service]\n\
+         ExecStart={AGENT_BINARY} agent\n\
+         Restart=always\n\
+         RestartSec=200ms\n\
+         OOMScoreAdjust=-999\n\
+         LimitNOFILE=262144\n\
+         \n\
+         [Install]\n\
+         WantedBy=multi-user.target\n"
+    )
+}
+
+fn rights() -> Vec<Value> {
+    let agents = [group(GROUP)];
+    let slices = rule("discovery.k8s.io", &["endpointslices"], &[], &["get", "list", "create", "patch", "delete"]);
+    let leases = [Component::ControllerManager.name(), Component::Scheduler.name()];
+    let system = [rule("", &["pods"], &[], &["get", "list"]), rule("coordination.k8s.io", &["leases"], &leases, &["get", "patch"])];
+    [grant(Some("default"), "kadm:agent", &[slices, rule("", &["events"], &[], &["create"])], &agents), grant(Some("kube-system"), "kadm:agent", &system, &agents)].concat()
+}
+
+fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
+    let (files, mut plan) = (&run.files, Plan::default());
+    let ca = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?;
+    let existing = connect::kubeconfig(files, AGENT_CONF).and_then(|config| connect::pem(files, config.certificate.as_ref()));
+    let is_valid = |pem: &str| Bundle::parse(pem).is_ok_and(|own| own.check_issuer(&ca.bundle).and(own.first().check_dates(now)).is_ok());
+    if existing.ok().flatten().is_some_and(|pem| is_valid(&pem)) {
+        return Ok(plan);
+    }
+    let Some(signer) = &ca.signer else {
+        run.warn(format!("with an external CA the agent uses admin.conf; to narrow that, put a kubeconfig for the group {GROUP} at {AGENT_CONF}"));
+        return Ok(plan);
+    };
+    let profile = Profile::client(format!("kadm:agent:{}", master.node.name), &[GROUP]);
+    let key = PrivateKey::generate(master.cluster.key_algorithm())?;
+    let config = Kubeconfig {
+        cluster_name: master.cluster.config.cluster_name.clone(),
+        server: master.local_endpoint().url(),
+        authority: Some(Source::Inline(ca.bundle.pem())),
+        certificate: Some(Source::Inline(signer.issue(&profile, &key, now, master.cluster.config.certificate_validity.0)?.pem())),
+        key: Some(Source::Inline(key.pem().into())),
+        user_name: profile.common_name,
+        ..Kubeconfig::default()
+    };
+    plan.secret(AGENT_CONF, config.to_yaml());
+    Ok(plan)
+}
+
+pub async fn on_master(run: &Run, api: &Api, master: &Master, now: Timestamp) -> Result<()> {
+    let run = run.replacing();
+    let mut plan = identity(&run, master, now)?;
+    plan.0.extend(Plan::objects(rights()).0);
+    run.apply_to(api, plan).await?;
+    service(&run).await
+}
+
+/// Installs this binary as the agent, and restarts the agent only if it runs another.
+pub async fn service(run: &Run) -> Result<()> {
+    let run = run.replacing();
+    let mut plan = Plan::from(Step::File { path: AGENT_BINARY.into(), content: process::own_binary()?, mode: Mode::Program, secret: true });
+    plan.file(layout::AGENT_UNIT_FILE, unit(), Mode::Public).push(Step::Service(Verb::Enable, AGENT_UNIT));
+    let changed = run.apply(plan).await?;
+    let running = systemd::unit(AGENT_UNIT).await?;
+    if changed || running.state != State::Running || run.files.changed(AGENT_BINARY) > running.started {
+        run.apply(Step::Service(Verb::Restart, AGENT_UNIT)).await?;
+    }
+    run.wait("the agent", Duration::from_secs(20), async || Ok(Progress::of(agent::status().await))).await
+}

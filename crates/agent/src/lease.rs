@@ -1,0 +1,85 @@
+//! The leases of the controller manager and the scheduler.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use kadm_cluster::{Api, Locator, Patch};
+use kadm_config::{Component, Master};
+use kadm_host::cri::Container;
+use serde_json::{Value, json};
+
+use crate::shared::Shared;
+
+/// A leader renews every two seconds.
+const FRESH: Duration = Duration::from_secs(4);
+
+pub struct Lease {
+    holder: String,
+    pub acquired: Timestamp,
+    pub renewed: Timestamp,
+    version: Value,
+}
+
+impl Lease {
+    pub fn is_fresh(&self) -> bool {
+        self.renewed + FRESH > kadm_host::now()
+    }
+}
+
+fn path(component: Component) -> String {
+    Locator::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), component.name()).path()
+}
+
+/// The lease, if anyone holds it.
+pub async fn read(api: &Api, component: Component) -> Result<Option<Lease>, String> {
+    let lease = api.get::<Value>(&path(component)).await.map_err(|error| error.to_string())?.unwrap_or_default();
+    let time = |field: &str| lease["spec"][field].as_str()?.parse().ok();
+    let holder = lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
+    let version = lease["metadata"]["resourceVersion"].clone();
+    Ok(holder.zip(time("acquireTime").zip(time("renewTime"))).map(|(holder, (acquired, renewed))| Lease { holder: holder.into(), acquired, renewed, version }))
+}
+
+/// Frees a lease whose holder has died on this node, which would otherwise pause the component for 15 seconds.
+pub struct Leases {
+    component: Component,
+    running: Vec<String>,
+    /// When to look next. It is set at the start, for a holder that a power cut ended.
+    due: Option<Instant>,
+}
+
+impl Leases {
+    pub fn new(component: Component) -> Self {
+        Self { component, running: Vec::new(), due: Some(Instant::now()) }
+    }
+
+    pub async fn release_if_orphaned(&mut self, shared: &Shared, master: &Master, containers: &[Container]) {
+        let running: Vec<_> = containers.iter().filter(|found| found.is_running()).map(|found| found.id.clone()).collect();
+        if self.running.iter().any(|id| !running.contains(id)) {
+            self.due = Some(Instant::now());
+        }
+        self.running = running;
+        if self.due.is_some_and(|due| due <= Instant::now()) {
+            self.due = self.release(shared, master).await.err().map(|error| {
+                tracing::debug!("{}: cannot check the lease: {error}", self.component);
+                Instant::now() + Duration::from_secs(2)
+            });
+        }
+    }
+
+    async fn release(&self, shared: &Shared, master: &Master) -> Result<(), String> {
+        let api = shared.api(master).map_err(|error| error.0.message)?;
+        let Some(lease) = read(&api, self.component).await? else { return Ok(()) };
+        // A holder is named `HOST_UUID`. Only a host name that is also the node's name is sure to be this machine's alone.
+        let is_ours = lease.holder.rsplit_once('_').is_some_and(|(host, _)| host.eq_ignore_ascii_case(master.node.name.as_str()))
+            && kadm_host::facts::host_name().eq_ignore_ascii_case(master.node.name.as_str());
+        // The runtime is asked after the lease was read. The holder must have started before it took the lease.
+        let containers = shared.runtime.control_plane().await.map_err(|error| error.to_string())?;
+        let may_live = containers.iter().any(|found| found.component == self.component && found.is_running() && found.created <= lease.acquired);
+        if is_ours && !may_live {
+            let patch = json!({"metadata": {"resourceVersion": lease.version}, "spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
+            api.patch(&path(self.component), Patch::Merge, &patch).await.map_err(|error| error.to_string())?;
+            tracing::info!("{}: released the lease of a leader that has exited", self.component);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,85 @@
+//! The node's service: standbys, the door and their timers.
+//!
+//! This crate is internal to kadm. The agent needs no API to bring one back, and never takes the command lock.
+
+mod control;
+mod door;
+mod events;
+mod hook;
+pub mod install;
+mod lease;
+mod metrics;
+mod policy;
+mod primary;
+mod proof;
+mod shared;
+mod slice;
+mod standby;
+mod supervisor;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use kadm_config::{Component, layout};
+use kadm_engine::{Error, Event, Kind, Reporter, Result, Run, record::Record};
+use kadm_host::Files;
+use shared::Shared;
+use supervisor::Supervisor;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Asking the runtime is local and cheap, and is what finds a dead primary first.
+const RUNTIME_INTERVAL: Duration = Duration::from_millis(300);
+
+struct Journal;
+
+impl Reporter for Journal {
+    fn report(&self, event: Event) {
+        match event {
+            Event::Changed { action, target, .. } => tracing::debug!("{action:?} {target}"),
+            Event::Note { message } => tracing::info!("{message}"),
+            Event::Warning { message } => tracing::warn!("{message}"),
+            _ => {}
+        }
+    }
+}
+
+/// Runs until the process is told to end. Standbys are left running, and the next agent takes them up.
+pub async fn serve() -> Result<()> {
+    let run = Run::new(Files::default(), Arc::new(Journal));
+    let missing = || Error::input(format!("{} does not exist", layout::NODE_RECORD)).remedy("`kadm init` and `kadm join` set the agent up");
+    let record = Record::load(&run.files)?.ok_or_else(missing)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(|error| Error::new(Kind::Host, error))?;
+    let (shared, queue) = Shared::new(run, &record);
+    // The port is taken first, so that a second agent fails before it can steal the first one's socket.
+    let listener = hook::listen().await?;
+    let socket = control::listen(&shared.run.files)?;
+    tracing::info!("kadm agent {} on {}", env!("CARGO_PKG_VERSION"), record.node().name);
+    let master_duties = async {
+        let Some(master) = record.master().map(|record| &record.master) else { return std::future::pending().await };
+        let supervisors = Component::CONTROL_PLANE.map(|component| Supervisor::new(&shared, master, component).run());
+        tokio::join!(follow_runtime(&shared), join_all(supervisors), events::deliver(&shared, master, queue), slice::sweep(&shared, master));
+    };
+    tokio::select! {
+        () = master_duties => {}
+        () = hook::serve(listener, &shared) => {}
+        () = control::serve(socket, &shared) => {}
+        _ = terminate.recv() => tracing::info!("stopping"),
+    }
+    Ok(())
+}
+
+async fn follow_runtime(shared: &Shared) {
+    let mut was_down = false;
+    loop {
+        // Containers outlive a restart of the runtime, so while it is away the last list stands.
+        match shared.runtime.control_plane().await {
+            Ok(containers) => {
+                shared.containers.send_if_modified(|known| known.replace(containers.clone()) != Some(containers));
+                was_down = false;
+            }
+            Err(error) if !std::mem::replace(&mut was_down, true) => tracing::warn!("{error}"),
+            Err(_) => {}
+        }
+        tokio::time::sleep(RUNTIME_INTERVAL).await;
+    }
+}

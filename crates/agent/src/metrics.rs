@@ -1,0 +1,27 @@
+//! The agent's status in Prometheus' text format.
+
+use kadm_engine::agent::{ComponentStatus, Server, Status};
+
+fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) -> String {
+    let samples: String = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n")).collect();
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{samples}")
+}
+
+pub fn render(status: &Status) -> String {
+    let each = |value: fn(&ComponentStatus) -> u64| {
+        status.components.iter().map(move |status| (format!("{{component=\"{}\"}}", status.component), value(status)))
+    };
+    let serving = status.components.iter().flat_map(|status| {
+        let sample = |server| (format!("{{component=\"{}\",server=\"{server}\"}}", status.component), u64::from(status.serving == server));
+        [Server::Primary, Server::Standby].map(sample)
+    });
+    [
+        family("kadm_agent_info", "gauge", "The agent's version.", [(format!("{{version=\"{}\"}}", status.version), 1)]),
+        family("kadm_agent_paused", "gauge", "Whether the agent is paused.", [(String::new(), status.paused.into())]),
+        family("kadm_serving", "gauge", "Whether the primary, or the standby, serves.", serving),
+        family("kadm_handovers_total", "counter", "How often the standby has taken over.", each(|status| status.handovers)),
+        family("kadm_known_good", "gauge", "Whether a standby could be started.", each(|status| status.has_known_good.into())),
+        family("kadm_spec_unproven", "gauge", "Whether the running spec is not yet the known-good one.", each(|status| status.unproven.is_some().into())),
+    ]
+    .concat()
+}

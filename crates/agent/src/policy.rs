@@ -1,0 +1,100 @@
+//! When a standby is wanted. Everything here is a pure function of what was observed.
+
+use std::time::Duration;
+
+/// A new primary must be healthy for this long before the standby leaves.
+pub const SETTLE: Duration = Duration::from_secs(5);
+/// A running primary may fail its checks for this long before it counts as dead.
+const UNWELL_TOLERANCE: Duration = Duration::from_secs(3);
+/// A missing controller manager or scheduler fails no request, and the kubelet usually has it back within this time.
+const ELECTED_TOLERANCE: Duration = Duration::from_secs(8);
+/// At boot the kubelet starts a static primary by itself, and a standby would only take half of its CPU.
+const STATIC_BOOT_TOLERANCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Primary {
+    Healthy,
+    /// Its hook has called, and it still runs.
+    Leaving,
+    /// It runs, and fails its checks.
+    Unwell,
+    Absent,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Observation {
+    pub is_api_server: bool,
+    pub primary: Primary,
+    /// How long the primary has been healthy, or how long it has not.
+    pub lasted: Duration,
+    pub held: bool,
+    pub standby_started: bool,
+    pub standby_ready: bool,
+    /// How long an API server has been serving on this node.
+    pub api_served: Option<Duration>,
+    /// Whether a static primary is still on its way up for the first time since the agent started.
+    pub static_boot: bool,
+}
+
+pub fn wants_standby(seen: Observation) -> bool {
+    match seen.primary {
+        _ if seen.held => true,
+        Primary::Leaving => true,
+        // A standby that is not ready protects nobody, and a healthy primary should not wait for it.
+        Primary::Healthy => seen.standby_started && seen.standby_ready && seen.lasted < SETTLE,
+        Primary::Unwell | Primary::Absent if seen.standby_started => true,
+        _ if seen.static_boot => seen.lasted >= STATIC_BOOT_TOLERANCE,
+        Primary::Absent if seen.is_api_server => true,
+        Primary::Unwell if seen.is_api_server => seen.lasted >= UNWELL_TOLERANCE,
+        // Started before the API, they would back off for up to a minute.
+        Primary::Unwell | Primary::Absent => seen.api_served.is_some_and(|served| served.min(seen.lasted) >= ELECTED_TOLERANCE),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AT_REST: Observation = Observation {
+        is_api_server: true,
+        primary: Primary::Healthy,
+        lasted: Duration::from_secs(600),
+        held: false,
+        standby_started: false,
+        standby_ready: false,
+        api_served: Some(Duration::from_secs(600)),
+        static_boot: false,
+    };
+    const JUST_NOW: Observation = Observation { lasted: Duration::ZERO, ..AT_REST };
+
+    #[test]
+    fn nothing_stands_by_at_rest() {
+        assert!(!wants_standby(AT_REST));
+        assert!(!wants_standby(Observation { primary: Primary::Unwell, ..JUST_NOW }));
+    }
+
+    #[test]
+    fn a_leaving_or_dead_api_server_is_covered_at_once() {
+        for primary in [Primary::Leaving, Primary::Absent] {
+            assert!(wants_standby(Observation { primary, api_served: None, ..JUST_NOW }));
+        }
+    }
+
+    #[test]
+    fn the_standby_stays_until_the_next_primary_has_settled() {
+        let serving = Observation { standby_started: true, standby_ready: true, ..AT_REST };
+        assert!(wants_standby(Observation { primary: Primary::Unwell, ..serving }));
+        assert!(wants_standby(Observation { lasted: Duration::ZERO, ..serving }));
+        assert!(wants_standby(Observation { held: true, ..serving }));
+        assert!(!wants_standby(serving));
+    }
+
+    #[test]
+    fn elected_components_wait_for_the_api_and_static_pods_for_the_kubelet() {
+        let gone = Observation { is_api_server: false, primary: Primary::Absent, ..AT_REST };
+        assert!(wants_standby(gone));
+        assert!(!wants_standby(Observation { api_served: None, ..gone }));
+        assert!(!wants_standby(Observation { primary: Primary::Absent, static_boot: true, ..JUST_NOW }));
+        assert!(wants_standby(Observation { primary: Primary::Absent, static_boot: true, ..AT_REST }));
+    }
+}

@@ -1,0 +1,144 @@
+//! How a running spec becomes the known-good one.
+
+use std::time::{Duration, Instant};
+
+use kadm_cluster::{Api, Locator, pods};
+use kadm_components::{Pod, handover};
+use kadm_config::{Component, Master};
+use kadm_engine::{Run, known_good::KnownGood};
+use kadm_host::cri::Container;
+use serde_json::Value;
+
+use crate::{lease, policy::Primary, primary::Watcher, shared::Shared};
+
+/// How long a primary must be healthy, and an elected one's spec must lead.
+const TRIAL: Duration = Duration::from_secs(10);
+
+enum Stage {
+    /// The spec has not been read from the API yet.
+    Unread,
+    OnTrial(KnownGood),
+    Proven,
+    /// It can never be a standby, or not until it restarts.
+    Barred,
+}
+
+pub struct Proof {
+    component: Component,
+    container: String,
+    stage: Stage,
+    /// What the proof is waiting for.
+    obstacle: String,
+    latest: Option<Pod>,
+    next_try: Instant,
+    tries: u32,
+}
+
+impl Proof {
+    pub fn new(run: &Run, component: Component) -> Self {
+        let on_disk = || Pod::parse(component, "", &run.files.read(component.manifest_path()).ok()??).ok();
+        let latest = on_disk().or_else(|| Some(KnownGood::load(&run.files, component).ok()??.pod));
+        Self { component, container: String::new(), stage: Stage::Unread, obstacle: String::new(), latest, next_try: Instant::now(), tries: 0 }
+    }
+
+    /// The newest spec that is known, proven or not.
+    pub fn latest_spec(&self) -> Option<&Pod> {
+        self.latest.as_ref()
+    }
+
+    pub fn has_known_good(&self, shared: &Shared) -> bool {
+        KnownGood::exists(&shared.run.files, self.component)
+    }
+
+    pub fn unproven(&self, primary: &Watcher) -> Option<String> {
+        match (&primary.container, &self.stage) {
+            (None, _) => None,
+            (Some(container), _) if container.id != self.container => Some("it has just started".into()),
+            (_, Stage::Proven) => None,
+            _ => Some(self.obstacle.clone()),
+        }
+    }
+
+    pub async fn advance(&mut self, shared: &Shared, master: &Master, primary: &Watcher) {
+        let Some(container) = &primary.container else { return };
+        if container.id != self.container {
+            (self.container, self.stage, self.tries, self.next_try) = (container.id.clone(), Stage::Unread, 0, Instant::now());
+            self.obstacle = "it has just started".into();
+        }
+        let on_trial = primary.state == Primary::Healthy && primary.lasted() >= TRIAL;
+        let due = Instant::now() >= self.next_try && primary.state != Primary::Leaving;
+        if !due || !(matches!(self.stage, Stage::Unread) || (on_trial && matches!(self.stage, Stage::OnTrial(_)))) {
+            return;
+        }
+        self.tries += 1;
+        self.next_try = Instant::now() + Duration::from_secs(if self.tries < 30 { 1 } else { 30 });
+        if let Err(obstacle) = self.try_next_stage(shared, master, container).await {
+            self.obstacle = obstacle;
+        }
+    }
+
+    async fn try_next_stage(&mut self, shared: &Shared, master: &Master, container: &Container) -> Result<(), String> {
+        let (files, api) = (&shared.run.files, shared.api(master).map_err(|error| error.0.message)?);
+        if let Stage::OnTrial(candidate) = &self.stage {
+            if self.component != Component::ApiServer {
+                has_led(&api, &candidate.pod, container).await?;
+            }
+            if shared.run.apply(candidate.plan()).await.map_err(|error| error.0.message)? {
+                tracing::info!("{}: the spec of {} is now the known-good one", self.component, container.pod_name);
+            }
+            self.stage = Stage::Proven;
+            return Ok(());
+        }
+        let pod = handover::as_static(&running_spec(&api, container).await?, master.api);
+        self.latest = Some(pod.clone());
+        let candidate = KnownGood::capture(files, pod).map_err(|error| error.0.message)?;
+        let known = KnownGood::load(files, self.component).ok().flatten();
+        let (stage, outcome) = match bar(&candidate, master) {
+            _ if known.as_ref() == Some(&candidate) => (Stage::Proven, Ok(())),
+            Some(reason) => (Stage::Barred, Err(reason)),
+            None => match candidate.changed_since(files, container.created).filter(|_| known.is_some()) {
+                Some(file) => (Stage::Barred, Err(format!("{file} has changed since it started; restart it to prove the new file"))),
+                None => (Stage::OnTrial(candidate), Err(format!("it has not yet been healthy for {TRIAL:?}"))),
+            },
+        };
+        self.stage = stage;
+        outcome
+    }
+}
+
+fn bar(candidate: &KnownGood, master: &Master) -> Option<String> {
+    let pod = &candidate.pod;
+    let is_api_server = pod.component() == Component::ApiServer;
+    handover::obstacle(pod)
+        .or_else(|| (is_api_server && pod.flag("permit-port-sharing") != Some("true")).then(|| "it does not share its port".into()))
+        .or_else(|| (is_api_server && pod.port() != master.api.port()).then(|| format!("it does not listen on port {}", master.api.port())))
+}
+
+/// The spec that a container was started from. The manifest or the template may have changed since.
+async fn running_spec(api: &Api, container: &Container) -> Result<Pod, String> {
+    let pod = api.get::<Value>(&Locator::system("Pod", &container.pod_name).path()).await.map_err(|error| error.to_string())?;
+    let pod = pod.unwrap_or_default();
+    let metadata = &pod["metadata"];
+    let same_pod = [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]].contains(&&container.pod_uid.as_str().into());
+    let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
+    if !same_pod || !statuses.any(|status| status["containerID"].as_str().is_some_and(|id| id.ends_with(&container.id))) {
+        return Err("the API does not show its pod yet".into());
+    }
+    Pod::new(container.component, pod)
+}
+
+/// Some faults show only when the controllers start, so an elected component's spec has to have led. The lease does not
+/// say which pod holds it, but when every pod has the same command and image and no standby runs, it is one of them.
+async fn has_led(api: &Api, candidate: &Pod, container: &Container) -> Result<(), String> {
+    let component = candidate.component();
+    let list = async |label: String| api.list::<Value>(&pods::labelled(&label)).await.map_err(|error| error.to_string());
+    let differs = |pod: &Value| Pod::new(component, pod.clone()).is_ok_and(|pod| pod.image() != candidate.image() || pod.flags() != candidate.flags());
+    if list(format!("component={component}")).await?.iter().any(differs) {
+        return Err("another master runs another spec, which may be the one that leads".into());
+    }
+    if !list(format!("{}={component}", handover::STANDBY_LABEL)).await?.is_empty() {
+        return Err("a standby runs, which may be the one that leads".into());
+    }
+    let led = lease::read(api, component).await?.is_some_and(|lease| lease.renewed >= lease.acquired.max(container.created) + TRIAL && lease.is_fresh());
+    if led { Ok(()) } else { Err(format!("it has not yet led for {TRIAL:?}")) }
+}

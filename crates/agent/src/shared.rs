@@ -1,0 +1,88 @@
+//! What the agent's tasks share.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kadm_cluster::Api;
+use kadm_config::{Component, Master, layout};
+use kadm_engine::{
+    Result, Run,
+    agent::{ComponentStatus, PROTOCOL, Server, Status},
+    connect,
+    record::Record,
+};
+use kadm_host::cri::{Container, Runtime};
+use tokio::sync::{mpsc, watch};
+
+use crate::events::Happening;
+
+/// Events wait here while the API is away. Beyond this many, they are only in the journal.
+const QUEUED_EVENTS: usize = 64;
+
+/// What others want of one component's supervisor.
+#[derive(Clone, Default)]
+pub struct Demand {
+    /// How many preStop hooks have called so far.
+    pub hooks: u64,
+    /// The reasons of the commands that hold the standby.
+    pub holds: Vec<String>,
+}
+
+pub struct Post {
+    pub demand: watch::Sender<Demand>,
+    /// How many of the hooks may return.
+    pub released: watch::Sender<u64>,
+    pub status: watch::Sender<ComponentStatus>,
+}
+
+pub struct Shared {
+    pub run: Run,
+    pub runtime: Runtime,
+    pub started: jiff::Timestamp,
+    /// None until the runtime has answered once.
+    pub containers: watch::Sender<Option<Vec<Container>>>,
+    /// Empty on a worker.
+    pub posts: BTreeMap<Component, Post>,
+    pub events: mpsc::Sender<Happening>,
+}
+
+impl Shared {
+    pub fn new(run: Run, record: &Record) -> (Arc<Self>, mpsc::Receiver<Happening>) {
+        let post = |component| {
+            let status = ComponentStatus {
+                component,
+                serving: Server::Nobody,
+                reason: "the agent has just started".into(),
+                since: kadm_host::now(),
+                standby_active: false,
+                standby_ready: false,
+                has_known_good: false,
+                unproven: None,
+                handovers: 0,
+            };
+            (component, Post { demand: watch::Sender::default(), released: watch::Sender::new(0), status: watch::Sender::new(status) })
+        };
+        let posts = Component::CONTROL_PLANE.into_iter().filter(|_| record.master().is_some()).map(post).collect();
+        let (events, queue) = mpsc::channel(QUEUED_EVENTS);
+        (Arc::new(Self { run, started: kadm_host::now(), runtime: Runtime::at(&record.node().cri_socket), containers: watch::Sender::new(None), posts, events }), queue)
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.run.files.exists(layout::PAUSE_MARK)
+    }
+
+    pub fn status(&self) -> Status {
+        let components = self.posts.values().map(|post| post.status.borrow().clone()).collect();
+        Status { protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").into(), paused: self.is_paused(), components }
+    }
+
+    pub fn api_is_served(&self) -> bool {
+        self.posts.get(&Component::ApiServer).is_some_and(|post| post.status.borrow().serving != Server::Nobody)
+    }
+
+    /// A new client with the agent's identity. It is used seldom, and a kept one might hold on to a stopping server.
+    pub fn api(&self, master: &Master) -> Result<Api> {
+        let files = &self.run.files;
+        let path = if files.exists(layout::AGENT_CONF) { layout::AGENT_CONF } else { layout::ADMIN_CONF };
+        Ok(connect::at(files, path, &master.local_endpoint().url())?.with_deadline(std::time::Duration::from_secs(3)))
+    }
+}

@@ -1,0 +1,113 @@
+//! The agent's own EndpointSlice. A stopping API server empties the stock one, which would cut every pod off.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use kadm_cluster::{Locator, Patch};
+use kadm_config::Master;
+use kadm_engine::Result;
+use serde_json::{Value, json};
+
+use crate::shared::Shared;
+
+const MANAGER: (&str, &str) = ("endpointslice.kubernetes.io/managed-by", "kadm-agent");
+const EXPIRES: &str = "kadm/expires";
+const REFRESH: Duration = Duration::from_secs(10);
+const LIFETIME: Duration = Duration::from_secs(30);
+const RETRY: Duration = Duration::from_secs(1);
+/// A primary that keeps no endpoints, by its flags, never lists itself.
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(20);
+
+fn locator(name: &str) -> Locator {
+    Locator::new("discovery.k8s.io/v1", "EndpointSlice", Some("default"), name)
+}
+
+fn own_name(master: &Master) -> String {
+    let name: String = format!("kadm-{}", master.node.name).chars().take(253).collect();
+    name.trim_end_matches(['-', '.']).into()
+}
+
+pub struct Slice {
+    /// It starts true, since an earlier agent may have left one.
+    may_exist: bool,
+    kept: Option<Instant>,
+    next_try: Instant,
+    unneeded_since: Option<Instant>,
+}
+
+impl Default for Slice {
+    fn default() -> Self {
+        Self { may_exist: true, kept: None, next_try: Instant::now(), unneeded_since: None }
+    }
+}
+
+impl Slice {
+    /// Makes the slice, or puts its expiry off.
+    pub async fn keep(&mut self, shared: &Shared, master: &Master) {
+        self.unneeded_since = None;
+        if self.kept.is_some_and(|at| at.elapsed() < REFRESH || Instant::now() < self.next_try) {
+            return;
+        }
+        let name = own_name(master);
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {
+                "name": name,
+                "labels": {"kubernetes.io/service-name": "kubernetes", MANAGER.0: MANAGER.1},
+                "annotations": {EXPIRES: kadm_host::now() + LIFETIME},
+            },
+            "addressType": if master.api.is_ipv4() { "IPv4" } else { "IPv6" },
+            "endpoints": [{"addresses": [master.api.ip()], "conditions": {"ready": true}}],
+            "ports": [{"name": "https", "port": master.api.port(), "protocol": "TCP"}],
+        });
+        let applied = async { Result::Ok(shared.api(master)?.patch(&locator(&name).path(), Patch::Apply, &slice).await?) };
+        (self.may_exist, self.next_try) = (true, Instant::now() + RETRY);
+        self.kept = match applied.await {
+            Ok(_) => Some(Instant::now()),
+            Err(error) => {
+                tracing::warn!("cannot list this master in the kubernetes Service: {error}");
+                Instant::now().checked_sub(REFRESH)
+            }
+        };
+    }
+
+    /// Removes the slice, once the primary has listed itself again.
+    pub async fn withdraw(&mut self, shared: &Shared, master: &Master) {
+        self.kept = None;
+        if !self.may_exist || Instant::now() < self.next_try {
+            return;
+        }
+        self.next_try = Instant::now() + RETRY;
+        let overdue = self.unneeded_since.get_or_insert_with(Instant::now).elapsed() > WITHDRAWAL_PATIENCE;
+        let withdrawn = async {
+            let api = shared.api(master)?;
+            let stock = api.get::<Value>(&locator("kubernetes").path()).await?.unwrap_or_default();
+            let listed = stock["endpoints"].as_array().into_iter().flatten().any(|endpoint| endpoint["addresses"][0] == master.api.ip().to_string());
+            if listed || overdue {
+                api.delete(&locator(&own_name(master)).path()).await?;
+            }
+            Result::Ok(listed || overdue)
+        };
+        match withdrawn.await {
+            Ok(done) => self.may_exist = !done,
+            Err(_) => self.next_try += REFRESH,
+        }
+    }
+}
+
+/// Deletes the slices of masters that died with their doors open.
+pub async fn sweep(shared: &Shared, master: &Master) {
+    let list = format!("{}?labelSelector={}%3D{}", locator("").collection(), MANAGER.0, MANAGER.1);
+    loop {
+        tokio::time::sleep(LIFETIME).await;
+        let Ok(api) = shared.api(master) else { continue };
+        for slice in api.list::<Value>(&list).await.unwrap_or_default() {
+            let expires = slice["metadata"]["annotations"][EXPIRES].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+            let name = slice["metadata"]["name"].as_str().unwrap_or_default();
+            if name != own_name(master) && expires.is_none_or(|end| end < kadm_host::now()) && api.delete(&locator(name).path()).await.is_ok() {
+                tracing::info!("deleted the stale EndpointSlice {name}");
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! The handover of one component: observe, decide, act, and say so.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::{Duration, Instant},
+};
+
+use kadm_config::{Component, Master};
+use kadm_engine::{agent::Server, known_good::KnownGood};
+use kadm_host::{cri::Container, network};
+
+use crate::{
+    door::Door,
+    events::Happening,
+    lease::Leases,
+    policy::{self, Observation, Primary},
+    primary::Watcher,
+    proof::Proof,
+    shared::{Post, Shared},
+    slice::Slice,
+    standby::Standby,
+};
+
+const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+/// For a handover that has lasted, such as during a broken rollout, and at rest.
+const CALM_INTERVAL: Duration = Duration::from_secs(1);
+const BUSY_SPELL: Duration = Duration::from_secs(30);
+/// A stopping server drops a connection whose first request it has not read. This lets those that it took just before
+/// the door changed get that far.
+const QUIET: Duration = Duration::from_millis(500);
+
+pub struct Supervisor<'a> {
+    shared: &'a Shared,
+    master: &'a Master,
+    component: Component,
+    post: &'a Post,
+    primary: Watcher,
+    standby: Option<Standby>,
+    /// Since when the standby has been serving.
+    covering: Option<Instant>,
+    /// Only the API server has these two.
+    door: Option<(Door, Slice)>,
+    proof: Proof,
+    leases: Leases,
+    hooks_seen: u64,
+    api_since: Option<Instant>,
+    last_news: Instant,
+    last_complaint: String,
+}
+
+impl<'a> Supervisor<'a> {
+    pub fn new(shared: &'a Shared, master: &'a Master, component: Component) -> Self {
+        let door = || Door::new(master.api.port(), SocketAddr::new(Ipv4Addr::LOCALHOST.into(), component.standby_port()));
+        Self {
+            shared,
+            master,
+            component,
+            post: &shared.posts[&component],
+            primary: Watcher::new(component),
+            standby: Standby::inherited(&shared.run, component),
+            covering: None,
+            door: (component == Component::ApiServer).then(|| (door(), Slice::default())),
+            proof: Proof::new(&shared.run, component),
+            leases: Leases::new(component),
+            hooks_seen: 0,
+            api_since: None,
+            last_news: Instant::now(),
+            last_complaint: String::new(),
+        }
+    }
+
+    pub async fn run(mut self) {
+        let (mut demand, mut containers) = (self.post.demand.subscribe(), self.shared.containers.subscribe());
+        // Until the runtime has answered, a running primary would look absent.
+        let _ = containers.wait_for(Option::is_some).await;
+        loop {
+            let all = containers.borrow_and_update().clone().unwrap_or_default();
+            let own: Vec<_> = all.into_iter().filter(|found| found.component == self.component).collect();
+            demand.mark_unchanged();
+            self.step(&own).await;
+            let at_rest = self.primary.state == Primary::Healthy && self.standby.is_none();
+            let interval = if at_rest || self.last_news.elapsed() > BUSY_SPELL { CALM_INTERVAL } else { BUSY_INTERVAL };
+            tokio::select! {
+                () = tokio::time::sleep(interval) => {}
+                _ = demand.changed() => self.last_news = Instant::now(),
+                _ = containers.changed() => self.last_news = Instant::now(),
+            }
+        }
+    }
+
+    async fn step(&mut self, containers: &[Container]) {
+        let (shared, demand) = (self.shared, self.post.demand.borrow().clone());
+        if demand.hooks > std::mem::replace(&mut self.hooks_seen, demand.hooks) {
+            self.primary.hook_called(containers);
+        }
+        self.api_since = shared.api_is_served().then(|| self.api_since.unwrap_or_else(Instant::now));
+        self.primary.look(shared, containers, self.proof.latest_spec(), self.standby.is_some()).await;
+        let standby_ready = match &mut self.standby {
+            Some(standby) => standby.is_ready(&shared.run, containers).await,
+            None => false,
+        };
+        let cause = demand.holds.first().map_or_else(|| self.primary.trouble.clone(), |reason| format!("held for {reason}"));
+        let wanted = match shared.is_paused() {
+            true => self.standby.is_some(),
+            false => policy::wants_standby(self.observation(!demand.holds.is_empty(), standby_ready, containers)),
+        };
+        match (wanted, &self.standby) {
+            (true, Some(standby)) if !standby.needs_restart(containers) => self.cover(standby_ready, containers, &cause).await,
+            (true, _) => self.start(&cause).await,
+            (false, Some(_)) => self.hand_back().await,
+            (false, None) => {}
+        }
+        // There is nothing to wait for when the primary serves nobody, or when no standby is coming.
+        if self.covering.is_some_and(|since| since.elapsed() >= QUIET) || !self.primary.answers || self.standby.is_none() {
+            self.post.released.send_if_modified(|released| std::mem::replace(released, demand.hooks) != demand.hooks);
+        }
+        self.publish(standby_ready, &cause);
+        self.tidy(containers).await;
+    }
+
+    fn observation(&self, held: bool, standby_ready: bool, containers: &[Container]) -> Observation {
+        let crashed = containers.iter().any(|found| !found.is_running() && found.created > self.shared.started);
+        let is_static = || self.shared.run.files.exists(self.component.manifest_path());
+        Observation {
+            is_api_server: self.door.is_some(),
+            primary: self.primary.state,
+            lasted: self.primary.lasted(),
+            held,
+            standby_started: self.standby.is_some(),
+            standby_ready: standby_ready || self.covering.is_some(),
+            api_served: self.api_since.map(|since| since.elapsed()),
+            static_boot: !self.primary.was_ever_healthy && !crashed && is_static(),
+        }
+    }
+
+    async fn start(&mut self, cause: &str) {
+        self.uncover().await;
+        let started = match KnownGood::load(&self.shared.run.files, self.component) {
+            Ok(Some(good)) => Standby::start(&self.shared.run, &good).await,
+            Ok(None) => return self.complain("no spec has proved healthy yet, so there is no standby".into()),
+            Err(error) => Err(error),
+        };
+        match started {
+            Ok(standby) => {
+                tracing::info!("{}: starting the standby: {cause}", self.component);
+                self.standby = Some(standby);
+            }
+            Err(error) => self.complain(format!("cannot start the standby: {error}")),
+        }
+    }
+
+    async fn cover(&mut self, standby_ready: bool, containers: &[Container], cause: &str) {
+        // A standby that fails one check under load is still better than a closed port.
+        if !self.standby.as_ref().is_some_and(|standby| standby.is_running(containers)) {
+            return self.uncover().await;
+        }
+        if !standby_ready && self.covering.is_none() {
+            return;
+        }
+        if let Some((door, slice)) = &mut self.door {
+            let opened = door.open(network::addresses());
+            if door.is_open() {
+                slice.keep(self.shared, self.master).await;
+            } else {
+                return self.complain(format!("cannot open the door: {}", opened.err().map(|error| error.to_string()).unwrap_or_default()));
+            }
+        }
+        if self.covering.is_none() {
+            self.covering = Some(Instant::now());
+            self.post.status.send_modify(|status| status.handovers += 1);
+            let planned = self.primary.answers;
+            self.shared.announce(Happening::new("StandbyServing", !planned, format!("{}: the standby serves: {cause}", self.component)));
+        }
+    }
+
+    async fn uncover(&mut self) {
+        self.covering = None;
+        if let Some((door, _)) = &mut self.door {
+            door.close().await;
+        }
+    }
+
+    async fn hand_back(&mut self) {
+        let was_covering = self.covering.is_some();
+        // Closing the door takes as long as `QUIET`, which the standby needs in its turn.
+        self.uncover().await;
+        let Some(standby) = &self.standby else { return };
+        if let Err(error) = standby.stop(&self.shared.run).await {
+            return self.complain(format!("cannot stop the standby: {error}"));
+        }
+        self.standby = None;
+        if was_covering {
+            self.shared.announce(Happening::new("PrimaryServing", false, format!("{}: the primary serves again", self.component)));
+        }
+    }
+
+    /// The work that needs the API, and that no handover waits for.
+    async fn tidy(&mut self, containers: &[Container]) {
+        if self.api_since.is_none() || self.shared.is_paused() {
+            return;
+        }
+        match &mut self.door {
+            Some((door, slice)) if !door.is_open() && self.primary.state == Primary::Healthy => slice.withdraw(self.shared, self.master).await,
+            Some(_) => {}
+            None => self.leases.release_if_orphaned(self.shared, self.master, containers).await,
+        }
+        self.proof.advance(self.shared, self.master, &self.primary).await;
+    }
+
+    fn publish(&self, standby_ready: bool, cause: &str) {
+        let (serving, reason) = match (self.covering, self.primary.state) {
+            (Some(_), Primary::Healthy) if !cause.starts_with("held") => (Server::Standby, "the new primary is settling".into()),
+            (Some(_), _) => (Server::Standby, cause.into()),
+            (None, Primary::Healthy) => (Server::Primary, "healthy".into()),
+            (None, _) if self.primary.answers => (Server::Primary, cause.into()),
+            (None, _) if self.standby.is_some() => (Server::Nobody, format!("{cause}; the standby is not ready")),
+            (None, _) => (Server::Nobody, cause.into()),
+        };
+        self.post.status.send_modify(|status| {
+            if status.serving != serving {
+                status.since = kadm_host::now();
+            }
+            (status.serving, status.reason) = (serving, kadm_config::redact(&reason));
+            (status.standby_active, status.standby_ready) = (self.standby.is_some(), standby_ready);
+            (status.has_known_good, status.unproven) = (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));
+        });
+    }
+
+    /// Logs a trouble once, not at every step.
+    fn complain(&mut self, message: String) {
+        if message != self.last_complaint {
+            tracing::warn!("{}: {message}", self.component);
+            self.last_complaint = message;
+        }
+    }
+}

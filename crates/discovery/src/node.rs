@@ -1,0 +1,90 @@
+//! This machine's Node object.
+
+use std::time::Duration;
+
+use kadm_cluster::{Api, Locator, Patch, nodes::{internal_addresses, ready_status}};
+use kadm_config::{Cluster, Master, Node, layout, release::Gate};
+use kadm_engine::{Error, Progress, Result, Run, Step};
+use kadm_host::systemd::{self, KUBELET, Verb};
+use serde_json::{Value, json};
+
+/// A kubelet that has run this long without a Node will not make one: it registers only as it starts.
+const REGISTRATION_WINDOW: Duration = Duration::from_secs(30);
+
+
+
+/// Waits until the kubelet has registered the node and reports on it.
+pub async fn wait_until_registered(run: &Run, api: &Api, node: &Node) -> Result<()> {
+    let locator = Locator::node(&node.name);
+    let long_ago = |started: jiff::Timestamp| started + REGISTRATION_WINDOW < kadm_host::now();
+    if api.get::<Value>(&locator.path()).await?.is_none() && !api.is_absent() && systemd::unit(KUBELET).await?.started.is_some_and(long_ago) {
+        run.apply(Step::Service(Verb::Restart, KUBELET)).await?;
+    }
+    run.watch("the node to register", node.timeouts.kubelet.0, api, &locator.selection(), |nodes| {
+        let reporting = nodes.iter().any(|node| matches!(ready_status(node), Some("True" | "False")));
+        Progress::when(reporting, "the kubelet has not reported; see `journalctl -u kubelet`")
+    })
+    .await
+}
+
+/// Notes the runtime's socket on the Node, in the releases where kubeadm looks for it there.
+pub async fn annotate(run: &Run, api: &Api, cluster: &Cluster, node: &Node) -> Result<()> {
+    if !cluster.gate(Gate::NodeLocalCriSocket) {
+        wait_until_registered(run, api, node).await?;
+        let patch = json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": node.cri_socket}}});
+        run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await?;
+    }
+    Ok(())
+}
+
+/// Gives a master its labels and taints. On a finished node that has its label, a taint that was removed stays so.
+pub async fn mark(run: &Run, api: &Api, master: &Master) -> Result<()> {
+    wait_until_registered(run, api, &master.node).await?;
+    let locator = Locator::node(&master.node.name);
+    run.wait("the node's labels and taints", master.node.timeouts.api_call.0, async || {
+        let node = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
+        if run.keep_existing && !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null() {
+            return Ok(Progress::Done);
+        }
+        match run.apply_to(api, Step::Patched(locator.clone(), Patch::Merge, marks(master, &node))).await {
+            Err(error) if error.0.is_conflict => Ok(Progress::Pending(error.to_string())),
+            outcome => outcome.map(|_| Progress::Done),
+        }
+    })
+    .await?;
+    if run.dry_run && !run.keep_existing {
+        let node = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
+        run.apply_to(api, Step::Patched(locator, Patch::Merge, marks(master, &node))).await?;
+    }
+    Ok(())
+}
+
+/// Taints are replaced as a whole, so the patch holds those that others have set, and the version that it saw.
+fn marks(master: &Master, node: &Value) -> Value {
+    let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
+    for wanted in master.taints().iter().map(|taint| json!(taint)) {
+        match taints.iter_mut().find(|taint| taint["key"] == wanted["key"] && taint["effect"] == wanted["effect"]) {
+            Some(existing) => *existing = wanted,
+            None => taints.push(wanted),
+        }
+    }
+    let labels = json!({layout::CONTROL_PLANE_LABEL: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""});
+    json!({"metadata": {"labels": labels, "resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}})
+}
+
+/// Refuses a name that a living node on another machine has.
+pub async fn check_name(api: &Api, node: &Node) -> Result<()> {
+    let existing = match api.get::<Value>(&Locator::node(&node.name).path()).await {
+        Ok(Some(existing)) => existing,
+        Ok(None) => return Ok(()),
+        Err(error) if error.code() == Some(403) => return Ok(()),
+        Err(error) => return Err(error.into()),
+    };
+    let addresses = internal_addresses(&existing);
+    let is_this_machine = kadm_host::network::addresses().iter().any(|own| addresses.contains(own));
+    if ready_status(&existing).is_none_or(|status| status == "Unknown") || is_this_machine {
+        return Ok(());
+    }
+    Err(Error::input(format!("the node name {} is in use by the machine at {addresses:?}", node.name))
+        .remedy(format!("give another with --node-name, or remove that node with `kubectl delete node {}`", node.name)))
+}

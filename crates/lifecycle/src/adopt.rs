@@ -1,0 +1,43 @@
+//! Works out the model of a master that kubeadm built.
+
+use std::net::SocketAddr;
+
+use kadm_components::Pod;
+use kadm_config::{Cluster, Component, CriSocket, Documents, Kind, Master, layout, patch::Patches, yaml};
+use kadm_engine::{Error, Result, connect};
+use kadm_host::{Files, facts};
+
+pub fn manifest(files: &Files, component: Component) -> Result<Option<Pod>> {
+    let path = component.manifest_path();
+    Ok(files.read(&path)?.map(|bytes| Pod::parse(component, &path, &bytes)).transpose()?)
+}
+
+/// The runtime that the kubelet was told to use, wherever this release keeps that.
+pub fn cri_socket(files: &Files) -> Option<CriSocket> {
+    let flags = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
+    let flag = flags.split(['"', ' ']).find_map(|word| word.strip_prefix("--container-runtime-endpoint="));
+    let config = || yaml::read_one("", &files.read(layout::KUBELET_CONFIG).ok()??).ok()?["containerRuntimeEndpoint"].as_str()?.parse().ok();
+    flag.and_then(|socket| socket.parse().ok()).or_else(config)
+}
+
+/// The master that the files on this machine describe, in the cluster that `cluster` describes.
+pub async fn master(files: &Files, cluster: Cluster) -> Result<Master> {
+    let path = Component::ApiServer.manifest_path();
+    let server = manifest(files, Component::ApiServer)?;
+    let server = server.ok_or_else(|| Error::input(format!("this machine is no master: {path} does not exist")).remedy("run `kadm init`"))?;
+    let address = server.flag("advertise-address").and_then(|address| address.parse().ok());
+    let address = address.ok_or_else(|| Error::input(format!("{path} has no --advertise-address")).remedy("add it, with this machine's address"))?;
+    let mut documents = Documents::default();
+    let registration = &mut documents.init.node_registration;
+    registration.cri_socket = cri_socket(files);
+    registration.name = node_name(files);
+    let facts = facts::gather(registration.cri_socket.as_ref()).await;
+    Ok(Master { cluster, node: documents.node(Kind::Init, &facts, Patches::default())?, api: SocketAddr::new(address, server.port()) })
+}
+
+/// The name in the kubelet's certificate.
+fn node_name(files: &Files) -> Option<kadm_config::DnsName> {
+    let config = connect::kubeconfig(files, layout::KUBELET_CONF).ok()?;
+    let certificate = kadm_pki::Bundle::parse(&connect::pem(files, config.certificate.as_ref()).ok()??).ok()?;
+    certificate.first().profile.common_name.strip_prefix("system:node:")?.parse().ok()
+}

@@ -1,0 +1,103 @@
+//! Removes what kadm, or kubeadm, made on this node.
+
+use std::path::{Path, PathBuf};
+
+use kadm_components::certificates::SIGNER_FILE;
+use kadm_config::{AbsolutePath, Component, CriSocket, documents::UnmountFlag, layout};
+use kadm_engine::{Plan, Result, Run, Step, record::Record};
+use kadm_host::{
+    Files,
+    cri::Runtime,
+    mounts,
+    systemd::{KUBELET, Verb},
+};
+
+use crate::adopt;
+
+const PKI_STEMS: [&str; 11] = [
+    "ca",
+    "apiserver",
+    "apiserver-kubelet-client",
+    "apiserver-etcd-client",
+    "front-proxy-ca",
+    "front-proxy-client",
+    "sa",
+    "etcd/ca",
+    "etcd/server",
+    "etcd/peer",
+    "etcd/healthcheck-client",
+];
+
+pub struct Cleanup {
+    pub cri_socket: CriSocket,
+    pub certificates_dir: Option<AbsolutePath>,
+    pub unmount_flags: Vec<UnmountFlag>,
+    /// Whether to empty kubeadm's folder of backups too.
+    pub tmp_dir: bool,
+}
+
+/// The agent goes first, or it would start standbys for the pods that are being removed.
+pub async fn stop_agent(run: &Run) -> Result<()> {
+    let steps = [Verb::Disable, Verb::Stop].map(|verb| Step::Service(verb, layout::AGENT_UNIT));
+    run.apply(Plan::from_iter(steps)).await.map(drop)
+}
+
+/// Removes etcd's data, but only where this node's own files say that it is.
+pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
+    let from_manifest = adopt::manifest(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
+    let from_record = || Some(record?.master()?.master.cluster.local_etcd()?.data_dir.to_string());
+    from_manifest.or_else(from_record).map(|folder| Step::Absent(Path::new(&folder).join("member"))).into_iter().collect()
+}
+
+/// Stops the kubelet and removes every pod.
+pub async fn stop_pods(run: &Run, socket: &CriSocket) -> Result<()> {
+    run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
+    let pods = match Runtime::at(socket).pods().await {
+        Ok(pods) => pods,
+        Err(error) => {
+            run.warn(format!("no pod was removed: {error}"));
+            return Ok(());
+        }
+    };
+    let plan: Plan = pods.into_iter().map(|(id, name)| Step::NoPod { socket: socket.clone(), id, name }).collect();
+    if let Err(error) = run.apply(plan).await {
+        run.warn(format!("some pods could not be removed: {error}"));
+    }
+    Ok(())
+}
+
+/// Removes the files. The record goes last, so that a reset that is killed still knows its way the next time.
+pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup) -> Result<()> {
+    let files = &run.files;
+    let unmounts = mounts::inside(Path::new(layout::KUBELET_DIR))?.into_iter().map(|mount| Step::Unmounted(mount, cleanup.unmount_flags.clone()));
+    for unmount in unmounts {
+        if let Err(error) = run.apply(unmount).await {
+            run.warn(error);
+        }
+    }
+    let mut paths: Vec<PathBuf> = files.list(layout::KUBELET_DIR)?;
+    let components = Component::ALL.into_iter().flat_map(|component| [component.manifest_path(), component.standby_manifest_path()]);
+    paths.extend(components.map(PathBuf::from));
+    let kubeconfigs = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
+    paths.extend(kubeconfigs.map(|name| Path::new(layout::KUBERNETES_DIR).join(format!("{name}.conf"))));
+    paths.extend(pki_files(record, cleanup));
+    if cleanup.tmp_dir {
+        paths.extend(files.list(Path::new(layout::KUBERNETES_DIR).join("tmp"))?);
+    }
+    paths.extend([layout::AGENT_UNIT_FILE, layout::AGENT_SOCKET, layout::PAUSE_MARK].map(PathBuf::from));
+    let kept = [layout::SNAPSHOT_DIR, layout::NODE_RECORD].map(Path::new);
+    paths.extend(files.list(layout::STATE_DIR)?.into_iter().filter(|path| !kept.contains(&path.as_path())));
+    paths.push(layout::NODE_RECORD.into());
+    run.apply(paths.into_iter().map(Step::Absent).collect::<Plan>()).await.map(drop)
+}
+
+/// Only the files that a cluster has by name: the folder may be shared with others.
+fn pki_files(record: Option<&Record>, cleanup: &Cleanup) -> Vec<PathBuf> {
+    let config = record.map(|record| &record.cluster().config);
+    let recorded = config.map(|config| config.certificates_dir.as_str());
+    let folders = cleanup.certificates_dir.as_ref().map_or_else(|| vec![recorded.unwrap_or(layout::PKI_DIR), layout::PKI_DIR], |given| vec![given.as_str()]);
+    let external_etcd = config.is_some_and(|config| config.etcd.external.is_some());
+    let stems = PKI_STEMS.into_iter().filter(|stem| !(external_etcd && stem.contains("etcd")));
+    let names: Vec<_> = stems.flat_map(|stem| ["crt", "key", "pub"].map(|end| format!("{stem}.{end}"))).chain([SIGNER_FILE.into()]).collect();
+    folders.into_iter().flat_map(|folder| names.iter().map(move |name| Path::new(folder).join(name))).collect()
+}

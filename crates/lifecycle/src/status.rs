@@ -1,0 +1,225 @@
+//! This node and its cluster at a glance. Every part is optional, so it works with the API down.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kadm_cluster::{Api, pods};
+use kadm_config::{Component, DnsName, Master, layout};
+use kadm_engine::{
+    agent::{self, ComponentStatus, Server},
+    connect::{self, Probe},
+    expiry,
+    record::Record,
+};
+use kadm_host::{
+    Files,
+    systemd::{self, KUBELET, State},
+};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::adopt;
+
+const DEADLINE: Duration = Duration::from_secs(3);
+const EXPIRY_WARNING: Duration = Duration::from_secs(30 * 24 * 3600);
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub node: DnsName,
+    pub role: &'static str,
+    pub self_hosted: bool,
+    pub agent: AgentState,
+    pub components: Vec<ComponentStatus>,
+    pub etcd: Option<EtcdReport>,
+    /// None when the API does not answer.
+    pub nodes: Option<Vec<NodeReport>>,
+    pub nearest_expiry: Option<ExpiryReport>,
+    /// What needs attention. Empty when all is well.
+    pub problems: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum AgentState {
+    Running,
+    Paused,
+    Down,
+    NotUsed,
+}
+
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct EtcdReport {
+    pub healthy: bool,
+    pub version: String,
+    pub leader: Option<String>,
+    pub members: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeReport {
+    pub name: String,
+    pub ready: bool,
+    pub master: bool,
+    pub version: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ExpiryReport {
+    pub name: String,
+    pub expires: Timestamp,
+}
+
+pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
+    let master = record.master().map(|record| &record.master);
+    let mut report = Report {
+        node: record.node().name.clone(),
+        role: if master.is_some() { "master" } else { "worker" },
+        self_hosted: record.master().is_some_and(|record| record.self_hosted),
+        agent: AgentState::NotUsed,
+        components: Vec::new(),
+        etcd: None,
+        nodes: None,
+        nearest_expiry: None,
+        problems: Vec::new(),
+    };
+    if !record.finished {
+        report.problems.push("this node was not finished; run the same `kadm init` or `kadm join` again".into());
+    }
+    if !systemd::unit(KUBELET).await.is_ok_and(|unit| unit.state == State::Running) {
+        report.problems.push("the kubelet is not running; see `journalctl -u kubelet`".into());
+    }
+    if record.cluster().kadm.agent {
+        report.ask_agent().await;
+    }
+    let api = match master {
+        Some(master) => connect::at(files, layout::ADMIN_CONF, &master.local_endpoint().url()),
+        None => connect::from_file(files, layout::KUBELET_CONF),
+    };
+    let api = api.map(|api| api.with_deadline(DEADLINE)).map_err(|error| report.problems.push(error.0.message)).ok();
+    if let Some(api) = &api {
+        report.list_nodes(api).await;
+    }
+    if let Some(master) = master {
+        report.judge_components(files, api.as_ref(), now).await;
+        report.ask_etcd(files, master).await;
+        report.check_expiry(files, master, now);
+    }
+    report
+}
+
+impl Report {
+    async fn ask_agent(&mut self) {
+        let problem;
+        (self.agent, problem) = match agent::status().await {
+            Ok(status) => {
+                self.components = status.components;
+                if status.paused { (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that")) } else { (AgentState::Running, None) }
+            }
+            Err(_) => (AgentState::Down, Some("the agent does not answer; see `systemctl status kadm-agent`")),
+        };
+        self.problems.extend(problem.map(str::to_owned));
+    }
+
+    async fn judge_components(&mut self, files: &Files, api: Option<&Api>, now: Timestamp) {
+        if self.components.is_empty() {
+            for component in Component::CONTROL_PLANE {
+                self.components.push(probe(files, component, now).await);
+            }
+        }
+        for status in &mut self.components {
+            if status.serving != Server::Primary
+                && self.self_hosted
+                && let Some(trouble) = workload_trouble(api.filter(|_| self.nodes.is_some()), status.component, &self.node).await
+            {
+                status.reason = format!("{}; {trouble}", status.reason);
+            }
+            match status.serving {
+                Server::Primary if self.self_hosted && !status.has_known_good => {
+                    self.problems.push(format!("{} has no known-good spec, so it would not outlive a reboot", status.component));
+                }
+                Server::Primary => {}
+                Server::Standby => self.problems.push(format!("{} is served by its standby: {}", status.component, status.reason)),
+                Server::Nobody => self.problems.push(format!("{} is down: {}", status.component, status.reason)),
+            }
+        }
+    }
+
+    async fn list_nodes(&mut self, api: &Api) {
+        // A kubelet may read only its own Node.
+        let path = if self.role == "master" { "/api/v1/nodes?resourceVersion=0".into() } else { kadm_cluster::Locator::node(&self.node).selection() };
+        let nodes = match api.list::<Value>(&path).await {
+            Ok(nodes) => nodes,
+            Err(error) => return self.problems.push(format!("the API does not answer: {error}")),
+        };
+        let describe = |node: &Value| NodeReport {
+            name: node["metadata"]["name"].as_str().unwrap_or_default().into(),
+            ready: kadm_cluster::nodes::ready_status(node) == Some("True"),
+            master: !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null(),
+            version: node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default().into(),
+        };
+        let nodes = self.nodes.insert(nodes.iter().map(describe).collect());
+        self.problems.extend(nodes.iter().filter(|node| !node.ready).map(|node| format!("node {} is not Ready", node.name)));
+        if nodes.iter().all(|node| node.name != self.node.as_str()) {
+            self.problems.push(format!("the Node {} is gone; running the same `kadm init` or `kadm join` again brings it back", self.node));
+        }
+    }
+
+    async fn ask_etcd(&mut self, files: &Files, master: &Master) {
+        let asked = async {
+            let etcd = connect::etcd(files, master).await?;
+            kadm_engine::Result::Ok(tokio::try_join!(etcd.status(), etcd.members())?)
+        };
+        let report = self.etcd.insert(EtcdReport::default());
+        match asked.await {
+            Err(error) => self.problems.push(format!("etcd is down: {}", error.0.message)),
+            Ok((status, members)) => {
+                report.leader = members.iter().find(|member| member.id == status.leader).map(|member| member.name.clone());
+                report.healthy = report.leader.is_some() && status.errors.is_empty();
+                (report.version, report.members) = (status.version, members.into_iter().map(|member| member.name).collect());
+                if !report.healthy {
+                    self.problems.push(format!("etcd is not healthy: {}", status.errors.first().map_or("it has no leader", String::as_str)));
+                }
+            }
+        }
+    }
+
+    fn check_expiry(&mut self, files: &Files, master: &Master, now: Timestamp) {
+        let all = expiry::expiries(files, master).map_err(|error| self.problems.push(error.0.message)).unwrap_or_default();
+        let nearest = all.into_iter().filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name })).min_by_key(|found| found.expires);
+        if let Some(ExpiryReport { name, expires }) = nearest.as_ref().filter(|nearest| nearest.expires < now + EXPIRY_WARNING) {
+            self.problems.push(format!("the certificate {name} {} at {expires}", if *expires < now { "expired" } else { "expires" }));
+        }
+        self.nearest_expiry = nearest;
+    }
+}
+
+/// Without the agent, the processes are asked directly.
+async fn probe(files: &Files, component: Component, now: Timestamp) -> ComponentStatus {
+    let ask = async |probe: kadm_engine::Result<Probe>| probe?.quick().await.map_err(kadm_engine::Error::from);
+    let good = kadm_engine::known_good::KnownGood::load(files, component).ok().flatten();
+    let spec = adopt::manifest(files, component).ok().flatten().or(good.as_ref().map(|good| good.pod.clone()));
+    let at = |port: u16| Probe::at(files, component, &format!("https://127.0.0.1:{port}"));
+    let primary = ask(spec.map_or_else(|| at(component.default_port()), |pod| Probe::of(files, &pod))).await;
+    let standby_ready = ask(at(component.standby_port())).await.is_ok();
+    let (serving, reason) = match primary {
+        Ok(()) => (Server::Primary, "healthy".into()),
+        // A standby API server is reached only through the agent's door.
+        Err(error) if standby_ready && component != Component::ApiServer => (Server::Standby, error.0.message),
+        Err(error) => (Server::Nobody, error.0.message),
+    };
+    let has_known_good = good.is_some();
+    ComponentStatus { component, serving, reason, since: now, standby_active: standby_ready, standby_ready, has_known_good, unproven: None, handovers: 0 }
+}
+
+/// What the cluster knows about a primary that the runtime does not, such as an image that cannot be pulled.
+async fn workload_trouble(api: Option<&Api>, component: Component, node: &DnsName) -> Option<String> {
+    let name = component.workload_name();
+    let list = format!("{}&fieldSelector=spec.nodeName%3D{node}", pods::labelled(&format!("k8s-app={name}")));
+    match api?.list::<Value>(&list).await.ok()?.first() {
+        Some(pod) => pods::trouble(pod),
+        None => Some(format!("{name} has no pod on this node; `kadm phase selfhost` puts it back")),
+    }
+}

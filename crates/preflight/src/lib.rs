@@ -1,0 +1,75 @@
+//! Phase: is this machine fit?
+//!
+//! This crate is internal to kadm. Checks carry kubeadm's names, so that `--ignore-preflight-errors` works as before.
+
+mod images;
+mod leftovers;
+mod machine;
+mod network;
+mod services;
+
+pub use images::pull_images;
+use kadm_config::{Cluster, Master, Node};
+use kadm_engine::{Error, Kind, Result, Run};
+
+/// The node that the machine is about to become.
+pub struct Candidate<'a> {
+    pub cluster: &'a Cluster,
+    pub node: &'a Node,
+    pub master: Option<&'a Master>,
+    /// Whether an earlier run began this node, so that what it left is not a leftover.
+    pub resumed: bool,
+}
+
+struct Finding {
+    check: String,
+    fatal: bool,
+    message: String,
+    remedy: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn fail(&mut self, check: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) {
+        self.0.push(Finding { check: check.into(), fatal: true, message: message.into(), remedy: remedy.into() });
+    }
+
+    fn warn(&mut self, check: impl Into<String>, message: impl Into<String>, remedy: impl Into<String>) {
+        self.0.push(Finding { check: check.into(), fatal: false, message: message.into(), remedy: remedy.into() });
+    }
+}
+
+/// Whether `--ignore-preflight-errors` names a check.
+pub fn is_ignored(ignored: &[String], check: &str) -> bool {
+    ignored.iter().any(|name| name.eq_ignore_ascii_case(check) || name.eq_ignore_ascii_case("all"))
+}
+
+/// Runs every check, and reports all failures together.
+pub async fn check(run: &Run, candidate: &Candidate<'_>) -> Result<()> {
+    let mut findings = Findings::default();
+    machine::check(&run.files, candidate, &mut findings)?;
+    services::check(&run.files, candidate, &mut findings).await;
+    network::check(candidate, &mut findings).await;
+    leftovers::check(&run.files, candidate, &mut findings);
+    let mut failures = Vec::new();
+    for Finding { check, fatal, message, remedy } in findings.0 {
+        if fatal && !is_ignored(&candidate.node.registration.ignore_preflight_errors, &check) {
+            failures.push(format!("[ERROR {check}]: {message}\n    remedy: {remedy}"));
+        } else {
+            run.warn(format!("[{check}] {message}; {remedy}"));
+        }
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(Kind::Preflight, "this machine is not ready, and nothing was changed")
+        .details(failures)
+        .remedy("mend each of these, or pass over a check with --ignore-preflight-errors=NAME"))
+}
+
+/// kubeadm's name for a check of one path.
+fn path_check(kind: &str, path: &str) -> String {
+    format!("{kind}-{}", path.replace('/', "-"))
+}

@@ -1,0 +1,29 @@
+//! Phase: the pivot to a self-hosted control plane, and the ways back.
+//!
+//! This crate is internal to kadm. It moves primaries; the agent's standbys serve meanwhile, and would go on serving if
+//! the command were killed.
+
+mod pivot;
+mod standbys;
+mod way_back;
+mod workloads;
+
+use kadm_components::Pod;
+use kadm_config::Component;
+use kadm_engine::{
+    Result, Run,
+    record::{MasterRecord, Record, Role},
+};
+use kadm_host::Files;
+pub use pivot::pivot;
+pub use way_back::{recover, undo};
+
+fn read_pod(files: &Files, component: Component, path: &str) -> Result<Option<Pod>> {
+    Ok(files.read(path)?.map(|bytes| Pod::parse(component, path, &bytes)).transpose()?)
+}
+
+async fn remember(run: &Run, record: &MasterRecord, self_hosted: bool) -> Result<()> {
+    let mut record = MasterRecord { self_hosted, ..record.clone() };
+    record.master.cluster.kadm.self_host = self_hosted;
+    run.apply(Record { finished: true, role: Role::Master(record.into()) }.plan()).await.map(drop)
+}

@@ -1,0 +1,117 @@
+//! From static pods to workloads.
+
+use kadm_cluster::{Api, Locator};
+use kadm_components::{Pod, handover};
+use kadm_config::{Component, Master};
+use kadm_engine::{
+    Error, Plan, Progress, Result, Run, Step,
+    cause::Lookout,
+    connect::Probe,
+    known_good::KnownGood,
+    record::MasterRecord,
+};
+use kadm_host::{Mode, cri::Origin};
+use serde_json::Value;
+
+use crate::{read_pod, remember, standbys, way_back, workloads};
+
+/// Makes this master self-hosted, or mends one that is. If a first pivot fails, the static pods are put back.
+pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
+    let (run, master) = (&run.replacing(), &record.master);
+    let mut statics = Vec::new();
+    let mut primaries = Vec::new();
+    for component in Component::CONTROL_PLANE {
+        let present = read_pod(&run.files, component, &component.manifest_path())?;
+        let source = match &present {
+            Some(pod) => Some(pod.clone()),
+            None => KnownGood::load(&run.files, component)?.map(|good| good.pod),
+        };
+        let source = source.ok_or_else(|| Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm init` first"))?;
+        if let Some(obstacle) = handover::obstacle(&source) {
+            return Err(Error::input(format!("{component} cannot be self-hosted: {obstacle}")));
+        }
+        primaries.push(handover::prepare(source));
+        statics.extend(present);
+    }
+    check_node_address(api, master).await?;
+    if statics.is_empty() {
+        return settle(run, api, master, &primaries, None).await;
+    }
+    prove(run, master, &statics).await?;
+    let shares_port = statics.iter().all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"));
+    if !shares_port {
+        run.warn("this API server does not share its port, so connections will be refused for a moment, this one time");
+    }
+    let hold = standbys::take_over(run, master, &primaries, "the pivot", shares_port).await.map_err(still_static)?;
+    let moved = async {
+        remember(run, record, true).await?;
+        park(run, &statics).await?;
+        
+        settle(run, api, master, &primaries, hold).await
+    };
+    let Err(error) = moved.await else { return Ok(()) };
+    run.warn(format!("the pivot failed, so the static pods are being put back: {}", error.0.message));
+    match way_back::roll_back(run, api, record).await {
+        Ok(()) => Err(still_static(error)),
+        Err(second) => Err(error.details([format!("putting the static pods back failed too: {second}")]).remedy("run `kadm recover`")),
+    }
+}
+
+fn still_static(error: Error) -> Error {
+    error.details(["the static control plane is serving"])
+}
+
+/// One template serves every master, so each advertises the address that its kubelet reports.
+async fn check_node_address(api: &Api, master: &Master) -> Result<()> {
+    let node = api.get::<Value>(&Locator::node(&master.node.name).path()).await?;
+    let Some(node) = node else {
+        let missing = Error::input(format!("the cluster has no Node {}", master.node.name)).remedy("run `kadm init` again to register it");
+        return if api.is_absent() { Ok(()) } else { Err(missing) };
+    };
+    let reported = kadm_cluster::nodes::internal_addresses(&node).first().copied();
+    if reported == Some(master.api.ip()) {
+        return Ok(());
+    }
+    Err(Error::input(format!("the API server advertises {}, but the kubelet reports {}", master.api.ip(), reported.map_or("none".into(), |address| address.to_string())))
+        .remedy(format!("give the kubelet --node-ip={} and restart it", master.api.ip())))
+}
+
+/// Makes each static pod the known-good one, once it has shown that it is healthy.
+async fn prove(run: &Run, master: &Master, statics: &[Pod]) -> Result<()> {
+    let since = statics.iter().filter_map(|pod| run.files.changed(pod.component().manifest_path())).max();
+    let mut lookout = Lookout::new(&master.node, since.unwrap_or_else(kadm_host::now), Origin::Static, statics);
+    let mut plan = Plan::default();
+    for pod in statics {
+        let probe = Probe::of(&run.files, pod)?;
+        run.wait(&format!("the static {}", pod.component()), master.node.timeouts.control_plane.0, async || {
+            lookout.check().await?;
+            Ok(Progress::of(probe.thorough().await))
+        })
+        .await?;
+        plan.0.extend(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan().0);
+    }
+    run.apply(plan).await.map(drop)
+}
+
+/// Keeps a copy of each static manifest before it removes any.
+async fn park(run: &Run, statics: &[Pod]) -> Result<()> {
+    let mut copies = Plan::default();
+    for component in statics.iter().map(Pod::component) {
+        copies.file(component.parked_path(), run.files.read_input(component.manifest_path())?, Mode::Private);
+    }
+    run.apply(copies).await?;
+    for pod in statics {
+        run.apply(Step::Absent(pod.component().manifest_path().into())).await?;
+    }
+    Ok(())
+}
+
+async fn settle(run: &Run, api: &Api, master: &Master, primaries: &[Pod], hold: Option<kadm_engine::agent::Hold>) -> Result<()> {
+    let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::SelfHosted, primaries);
+    standbys::wait_until_gone(run, master, Origin::Static).await?;
+    workloads::enter(run, api, master, primaries).await?;
+    drop(hold);
+    workloads::wait_until_placed(run, api, master).await?;
+    standbys::hand_back(run, master, &mut lookout).await?;
+    workloads::wait_until_ready(run, api, master).await
+}
