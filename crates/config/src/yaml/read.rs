@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use granit_parser::{Event, Parser, ScalarStyle};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 
 use super::{Content, Entry, Tree, decode, scalar};
 use crate::{At, Problem};
@@ -18,13 +18,8 @@ pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| {
-            let cause = error.kind().to_string();
-            let message = if cause.contains("recursion") || cause.contains("nesting") {
-                too_deep()
-            } else {
-                format!("this is not valid YAML: {cause}")
-            };
-            Problem::new(file, At::Line(error.marker().line()), "", message)
+            let (at, message) = explain(error.kind(), error.marker().line(), &text);
+            Problem::new(file, at, "", message)
         })?;
         builder
             .take(event, At::Line(span.start.line()))
@@ -34,6 +29,36 @@ pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
 }
 
 type Fault = (At, String);
+
+/// The parser's complaint, or the cause behind it when that is something an editor does not show.
+fn explain(kind: &ErrorKind, line: usize, text: &str) -> Fault {
+    if matches!(kind, ErrorKind::RecursionLimitExceeded) {
+        return (At::Line(line), too_deep());
+    }
+    // The parser often stumbles one line after the fault.
+    let mut near = (1..).zip(text.lines()).take(line).skip(line.saturating_sub(2));
+    let known = near.find_map(|(number, text)| Some((number, pasting_fault(text)?.to_owned())));
+    let (line, cause) = known.unwrap_or_else(|| match kind {
+        ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
+            (line, "a tab cannot indent a line; use spaces".into())
+        }
+        _ => (line, kind.to_string()),
+    });
+    (At::Line(line), format!("this is not valid YAML: {cause}"))
+}
+
+fn pasting_fault(line: &str) -> Option<&'static str> {
+    let indentation = &line[..line.len() - line.trim_start().len()];
+    if line.starts_with("```") {
+        Some("this line is a Markdown fence; remove it")
+    } else if indentation.contains('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}") {
+        Some("this line holds a no-break space; use ordinary spaces")
+    } else if line.trim_start().starts_with("//") {
+        Some("`//` does not start a comment; use `#`")
+    } else {
+        None
+    }
+}
 
 fn too_deep() -> String {
     format!("values are nested over the limit of {MAX_DEPTH} levels")

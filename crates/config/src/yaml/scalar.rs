@@ -25,7 +25,7 @@ fn number(text: &str) -> Option<Value> {
     let prefixed = [("0x", 16), ("0o", 8), ("0b", 2), ("0", 8), ("", 10)];
     let integer = prefixed.iter().find_map(|(prefix, radix)| {
         let digits = unsigned.strip_prefix(prefix).filter(|digits| !digits.starts_with(['+', '-']))?;
-        i64::from_str_radix(&format!("{sign}{digits}"), *radix).ok()
+        serde_json::Number::from_i128(i128::from_str_radix(&format!("{sign}{digits}"), *radix).ok()?)
     });
     let float = || format!("{sign}{unsigned}").parse().ok().and_then(serde_json::Number::from_f64).map(Value::Number);
     integer.map(Value::from).or_else(float)

@@ -6,6 +6,9 @@ use serde_json::Value;
 
 use super::scalar;
 
+/// Readers look only 1024 characters ahead for a key's colon, so a longer key needs the `? ` form.
+const MAX_SIMPLE_KEY: usize = 1000;
+
 pub fn write(value: &Value) -> String {
     let mut out = String::new();
     block(&mut out, value, 0);
@@ -22,7 +25,11 @@ fn block(out: &mut String, value: &Value, indent: usize) {
     match value {
         Value::Object(map) if !map.is_empty() => {
             for (index, (key, value)) in map.iter().enumerate() {
-                out.extend([margin(index), inline(key), ":".into()]);
+                let key = match inline(key) {
+                    long if long.len() > MAX_SIMPLE_KEY => format!("? {long}\n{}", " ".repeat(indent)),
+                    short => short,
+                };
+                out.extend([margin(index), key, ":".into()]);
                 let (lead, inner) = match value {
                     Value::Object(map) if !map.is_empty() => (format!("\n{}", " ".repeat(indent + 2)), indent + 2),
                     Value::Array(items) if !items.is_empty() => (format!("\n{}", " ".repeat(indent)), indent),
