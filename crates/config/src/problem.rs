@@ -55,7 +55,7 @@ pub struct Problems(pub Vec<Problem>);
 impl Problems {
     /// Gives `value` when nothing is wrong.
     pub fn or<T>(mut self, value: T) -> Result<T, Self> {
-        self.0.sort_by_key(|problem| problem.at);
+        self.0.sort_by(|a, b| (&a.file, a.at).cmp(&(&b.file, b.at)));
         if self.0.is_empty() { Ok(value) } else { Err(self) }
     }
 }

@@ -19,6 +19,11 @@ fn merge_key(list: &str) -> Option<&'static str> {
     }
 }
 
+/// What tells one item of `list` from another: its key field, or the whole item in a list of plain values.
+fn identity<'a>(list: &str, item: &'a Value) -> &'a Value {
+    merge_key(list).map_or(item, |field| &item[field])
+}
+
 pub fn merge(target: &mut Value, patch: &Value) -> Result<(), String> {
     let Value::Object(patch) = patch else {
         *target = patch.clone();
@@ -37,12 +42,13 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<(), String> {
     if let Some(Value::Array(kept)) = patch.get("$retainKeys") {
         fields.retain(|key, _| kept.iter().any(|kept| kept == key));
     }
+    let original = fields.clone();
+    let original_items = |key: &str| original.get(key).and_then(Value::as_array).map_or(&[][..], Vec::as_slice);
     for (key, value) in patch.iter().filter(|(key, _)| !key.starts_with('$')) {
-        match (value, merge_key(key)) {
-            (Value::Null, _) => drop(fields.remove(key)),
-            (Value::Array(items), Some(identity)) => {
-                let old = if let Some(Value::Array(old)) = fields.remove(key) { old } else { Vec::new() };
-                fields.insert(key.clone(), merge_list(old, items, key, identity)?.into());
+        match value {
+            Value::Null => drop(fields.remove(key)),
+            Value::Array(items) => {
+                drop(fields.insert(key.clone(), merge_list(key, original_items(key), items)?.into()))
             }
             _ => merge(fields.entry(key).or_insert(Value::Null), value)?,
         }
@@ -50,12 +56,9 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<(), String> {
     for (directive, value) in patch {
         let (Some((verb, key)), Value::Array(named)) = (directive.split_once('/'), value) else { continue };
         let Some(Value::Array(items)) = fields.get_mut(key) else { continue };
-        let identity = |item: &Value| merge_key(key).map_or_else(|| item.clone(), |field| item[field].clone());
         match verb {
             "$deleteFromPrimitiveList" => items.retain(|item| !named.contains(item)),
-            "$setElementOrder" => items.sort_by_key(|item| {
-                named.iter().position(|named| identity(named) == identity(item)).unwrap_or(usize::MAX)
-            }),
+            "$setElementOrder" => *items = arrange(key, std::mem::take(items), named, original_items(key)),
             _ => {}
         }
     }
@@ -63,32 +66,50 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<(), String> {
     Ok(())
 }
 
-fn merge_list(mut old: Vec<Value>, patch: &[Value], list: &str, identity: &str) -> Result<Vec<Value>, String> {
-    let is_marker = |item: &Value| item["$patch"] == "replace" && item.get(identity).is_none();
-    if patch.iter().any(is_marker) {
-        old.clear();
+fn merge_list(list: &str, old: &[Value], patch: &[Value]) -> Result<Vec<Value>, String> {
+    let key = merge_key(list);
+    let is_marker = |item: &Value| item["$patch"] == "replace" && key.is_none_or(|key| item.get(key).is_none());
+    let mut old = if patch.iter().any(is_marker) { Vec::new() } else { old.to_vec() };
+    let patch = patch.iter().filter(|item| !is_marker(item)).cloned();
+    // Finalizers are the only list of plain values that Kubernetes merges.
+    if key.is_none() && list != "finalizers" {
+        return Ok(patch.collect());
     }
-    let mut old: Vec<(Option<usize>, Value)> =
-        old.into_iter().enumerate().map(|(index, item)| (Some(index), item)).collect();
-    let mut patched = Vec::new();
-    for item in patch.iter().filter(|item| !is_marker(item)) {
-        let name = item.get(identity).ok_or_else(|| format!("each item of `{list}` needs a `{identity}`"))?;
-        let found = old.iter().position(|(_, old)| old[identity] == *name);
-        let (index, mut merged) = found.map_or((None, Value::Null), |at| old.remove(at));
-        if item["$patch"] != "delete" {
-            merge(&mut merged, item)?;
-            patched.push((index, merged));
+    let (deleted, changed): (Vec<_>, Vec<_>) = patch.partition(|item| item["$patch"] == "delete");
+    if let Some(key) = key.filter(|key| deleted.iter().chain(&changed).any(|item| item.get(key).is_none())) {
+        return Err(format!("each item of `{list}` needs a `{key}`"));
+    }
+    old.retain(|item| position(list, &deleted, item).is_none());
+    let mut items = old.clone();
+    for change in &changed {
+        let index = position(list, &items, change).unwrap_or_else(|| {
+            items.push(Value::Null);
+            items.len() - 1
+        });
+        merge(&mut items[index], change)?;
+    }
+    Ok(arrange(list, items, &changed, &old))
+}
+
+fn position(list: &str, among: &[Value], item: &Value) -> Option<usize> {
+    among.iter().position(|other| identity(list, other) == identity(list, item))
+}
+
+/// Puts the items that `order` names in that order. As in Kubernetes, another item goes before a named one only if it
+/// stood before it in `original`, so a new item comes ahead of the untouched ones that are left.
+fn arrange(list: &str, items: Vec<Value>, order: &[Value], original: &[Value]) -> Vec<Value> {
+    let (mut named, others): (Vec<_>, Vec<_>) =
+        items.into_iter().partition(|item| position(list, order, item).is_some());
+    named.sort_by_key(|item| position(list, order, item));
+    let mut others = others.into_iter().peekable();
+    let mut arranged = Vec::new();
+    for item in named {
+        let place = position(list, original, &item);
+        while let Some(earlier) = others.next_if(|other| position(list, original, other) < place) {
+            arranged.push(earlier);
         }
+        arranged.push(item);
     }
-    // As in Kubernetes, items keep their places, and a new one goes before the untouched ones that are left.
-    let mut untouched = old.into_iter().peekable();
-    let mut items = Vec::new();
-    for (index, item) in patched {
-        while let Some((_, earlier)) = untouched.next_if(|(at, _)| *at < index) {
-            items.push(earlier);
-        }
-        items.push(item);
-    }
-    items.extend(untouched.map(|(_, item)| item));
-    Ok(items)
+    arranged.extend(others);
+    arranged
 }
