@@ -28,7 +28,7 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(file: &str, at: At, field: &str, message: impl Into<String>) -> Self {
-        Self { file: file.into(), at, field: field.into(), message: redact(&message.into()) }
+        Self { file: file.into(), at, field: redact(field), message: redact(&message.into()) }
     }
 }
 
@@ -41,7 +41,7 @@ impl fmt::Display for Problem {
             At::Nowhere => write!(f, "{}: ", self.file)?,
         }
         if !self.field.is_empty() {
-            write!(f, "{}: ", redact(&self.field))?;
+            write!(f, "{}: ", self.field)?;
         }
         f.write_str(&self.message)
     }

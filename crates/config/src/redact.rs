@@ -18,6 +18,8 @@ fn hide_words(text: &str) -> String {
     let mut clean = String::with_capacity(text.len());
     let mut rest = text;
     while let Some(start) = rest.find(in_word) {
+        // In a quoted value, the letter of an escape such as `\n` is not part of the word after it.
+        let start = start + usize::from(rest[..start].ends_with('\\') && rest[start..].starts_with(['n', 'r', 't']));
         clean.push_str(&rest[..start]);
         rest = &rest[start..];
         let (word, after) = rest.split_at(rest.find(|c| !in_word(c)).unwrap_or(rest.len()));

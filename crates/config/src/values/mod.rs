@@ -22,7 +22,13 @@ pub use version::{Version, VersionRequest};
 pub struct Invalid(pub String);
 
 pub(crate) fn invalid<T>(message: impl Into<String>) -> Result<T, Invalid> {
-    Err(Invalid(message.into()))
+    Err(Invalid(crate::redact(&message.into())))
+}
+
+/// What follows a URL's scheme and login, to show as a remedy. It is `None` when `text` is not a URL.
+fn after_scheme(text: &str) -> Option<&str> {
+    let (_, rest) = text.split_once("://")?;
+    Some(rest.rsplit_once('@').map_or(rest, |(_, host)| host).trim_end_matches('/'))
 }
 
 /// Makes a type that has `FromStr` a field of documents, written with the given function or with `Display`.

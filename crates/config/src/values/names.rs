@@ -1,6 +1,6 @@
 use std::{fmt, path::Path, str::FromStr};
 
-use super::{Invalid, invalid, text_value};
+use super::{Invalid, after_scheme, invalid, text_value};
 
 /// Declares text that a function has checked and normalised.
 macro_rules! checked_text {
@@ -46,7 +46,7 @@ checked_text! {
     /// A container runtime's socket as a `unix://` URL.
     CriSocket: cri_socket;
     /// A registry, with an optional port and path.
-    ImageRepository: |text: &str| only("an image repository", text.trim_end_matches('/'), "-._/:[]").and_then(no_scheme);
+    ImageRepository: image_repository;
     /// An image's tag, with an optional digest.
     ImageTag: |text| only("an image tag", text, "-._@:");
     /// A flag's name without its dashes.
@@ -62,10 +62,10 @@ fn only(what: &str, text: &str, extra: &str) -> Result<String, Invalid> {
     }
 }
 
-fn no_scheme(text: String) -> Result<String, Invalid> {
-    match text.split_once("://") {
-        Some((_, rest)) => invalid(format!("{text:?} is a URL; write {rest:?}")),
-        None => Ok(text),
+fn image_repository(text: &str) -> Result<String, Invalid> {
+    match after_scheme(text) {
+        Some(rest) => invalid(format!("{text:?} is a URL; write {rest:?}")),
+        None => only("an image repository", text.trim_end_matches('/'), "-._/:[]"),
     }
 }
 
@@ -104,7 +104,11 @@ fn label_key(text: &str) -> Result<String, Invalid> {
 pub fn check_labels(list: &str) -> Result<(), Invalid> {
     for label in list.split(',').map(str::trim).filter(|label| !label.is_empty()) {
         let Some((key, value)) = label.split_once('=') else { return invalid(format!("label {label:?} needs an `=`")) };
-        label_key(key.trim())?;
+        // The list reaches the kubelet as it is, and the kubelet refuses capitals in a key's domain.
+        let lowered = label_key(key.trim())?;
+        if lowered != key.trim() {
+            return invalid(format!("the domain of label {key:?} must be in lower case; write {lowered:?}"));
+        }
         if !value.is_empty() {
             label_value(value.trim())?;
         }

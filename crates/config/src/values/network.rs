@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::{DnsName, Invalid, invalid, text_value};
+use super::{DnsName, Invalid, after_scheme, invalid, text_value};
 
 pub type Port = NonZeroU16;
 
@@ -24,9 +24,10 @@ impl FromStr for Host {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
         let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+        let looks_like_ipv4 = text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || c == '.');
         match bare.parse::<IpAddr>() {
             Ok(address) => Ok(Self::Address(address.to_canonical())),
-            Err(_) if text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || c == '.') => {
+            Err(_) if looks_like_ipv4 || text.matches(':').count() > 1 => {
                 invalid(format!("{text:?} is not an IP address"))
             }
             Err(_) => text.parse().map(Self::Name),
@@ -105,8 +106,8 @@ impl Endpoint {
 
     /// The endpoint of an `https` URL.
     pub fn from_url(url: &str) -> Result<Self, Invalid> {
-        let Some(rest) = url.strip_prefix("https://") else {
-            return invalid(format!("{url:?} must start with https://"));
+        let Some(rest) = url.strip_prefix("https://").filter(|rest| !rest.contains('@')) else {
+            return invalid(format!("{url:?} must start with https:// and hold no login"));
         };
         Ok(rest.trim_end_matches('/').parse::<Self>()?.or_port(443))
     }
@@ -123,11 +124,8 @@ impl FromStr for Endpoint {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let text = text.trim();
-        if let Some((_, rest)) = text.split_once("://") {
-            return invalid(format!(
-                "{text:?} is a URL; write only the host and the port, {:?}",
-                rest.trim_end_matches('/')
-            ));
+        if let Some(rest) = after_scheme(text) {
+            return invalid(format!("{text:?} is a URL; write only the host and the port, {rest:?}"));
         }
         match text.rsplit_once(':') {
             Some((host, port)) if host.ends_with(']') || !host.contains(':') => match port.parse() {
