@@ -9,7 +9,7 @@ use crate::{
     At, Problem, Problems,
     documents::*,
     problem::suggestion,
-    shape::{ApiVersion, Findings, Shape, Shaped},
+    shape::{ApiVersion, Findings, Places, Shape, Shaped},
     validate,
     yaml::{self, Content, Entry, Tree},
 };
@@ -176,7 +176,7 @@ impl Input {
             let value = found.check(tree, &kind.shape(), "", *version).unwrap_or_default();
             let fields = if let Value::Object(fields) = value { fields } else { Map::new() };
             if *kind == Kind::Kubelet || *kind == Kind::Proxy {
-                found.places.extend(tree.entries().iter().map(|entry| (entry.key.clone(), entry.at)));
+                found.places.given.extend(tree.entries().iter().map(|entry| (entry.key.clone(), entry.at)));
             }
             documents.places.insert(*kind, std::mem::take(&mut found.places));
             if let Err(error) = documents.store(*kind, fields) {
@@ -184,7 +184,8 @@ impl Input {
             }
         }
         documents.move_v1beta3_timeouts();
-        let report = validate::documents(&documents);
+        documents.fill_empty_token_lists();
+        let report = validate::documents(&documents, &found.errors);
         found.errors.extend(report.errors);
         documents.warnings = report.warnings;
         match strictness {
@@ -203,7 +204,7 @@ fn descend<'a>(tree: &'a mut Tree, key: &str, at: At) -> &'a mut Tree {
         ("0", Content::List(items)) if !items.is_empty() => {}
         ("0", _) => tree.content = Content::List(vec![empty()]),
         (_, Content::Map(_)) => {}
-        _ => tree.content = Content::Map(Vec::new()),
+        _ => *tree = Tree { at, content: Content::Map(Vec::new()) },
     }
     match &mut tree.content {
         Content::List(items) => &mut items[0],
@@ -231,7 +232,7 @@ pub struct Documents {
     pub kadm: KadmConfiguration,
     pub warnings: Vec<Problem>,
     file: String,
-    places: BTreeMap<Kind, BTreeMap<String, At>>,
+    places: BTreeMap<Kind, Places>,
 }
 
 impl Documents {
@@ -265,6 +266,19 @@ impl Documents {
         }
     }
 
+    /// To kubeadm an empty list of usages or groups means the default one.
+    fn fill_empty_token_lists(&mut self) {
+        for token in &mut self.init.bootstrap_tokens {
+            let default = BootstrapToken::default();
+            if token.usages.is_empty() {
+                token.usages = default.usages;
+            }
+            if token.groups.is_empty() {
+                token.groups = default.groups;
+            }
+        }
+    }
+
     /// Whether the file or a flag gave a document of this kind.
     pub fn has(&self, kind: Kind) -> bool {
         self.places.contains_key(&kind)
@@ -272,12 +286,15 @@ impl Documents {
 
     /// Whether the file or a flag gave this field, be it right or wrong.
     pub fn gave(&self, kind: Kind, path: &str) -> bool {
-        self.places.get(&kind).is_some_and(|places| places.contains_key(path))
+        self.places.get(&kind).is_some_and(|places| places.given.contains_key(path))
     }
 
-    /// A problem with a field, placed where the user gave it.
+    /// A problem with a field, placed where the user gave it, or else at the section of the file that lacks it.
     pub fn problem(&self, kind: Kind, path: &str, message: impl Into<String>) -> Problem {
-        let at = self.places.get(&kind).and_then(|places| places.get(path)).copied().unwrap_or_default();
-        Problem::new(&self.file, at, path, message)
+        let Some(places) = self.places.get(&kind) else { return Problem::new(&self.file, At::Nowhere, path, message) };
+        let path = places.written.get(path).map_or(path, String::as_str);
+        let sections = path.rmatch_indices('.').filter_map(|(end, _)| places.given.get(&path[..end]));
+        let at = places.given.get(path).into_iter().chain(sections.filter(|at| matches!(at, At::Line(_)))).next();
+        Problem::new(&self.file, at.copied().unwrap_or_default(), path, message)
     }
 }

@@ -50,8 +50,7 @@ impl Kubeconfig {
                 return Err(refuse("it has no current-context; set one with `kubectl config use-context`".into()));
             }
             (Some(current), _) => {
-                let undefined =
-                    || refuse(format!("its current context {current:?} is not defined; choose one that is"));
+                let undefined = || undefined_context(file, bytes, &current, entries("contexts"));
                 let context = &named("contexts", &current).ok_or_else(undefined)?["context"];
                 (text(&context["cluster"]), text(&context["user"]))
             }
@@ -133,4 +132,15 @@ impl Kubeconfig {
     pub fn to_yaml(&self) -> String {
         yaml::write(&self.to_json())
     }
+}
+
+fn undefined_context(file: &str, bytes: &[u8], current: &str, contexts: &[Value]) -> Problem {
+    let trees = yaml::read(file, bytes).unwrap_or_default();
+    let at = trees.first().and_then(|tree| tree.get("current-context")).map_or(At::Nowhere, |value| value.at);
+    let names: Vec<_> = contexts.iter().filter_map(|context| context["name"].as_str()).collect();
+    let remedy = match names.is_empty() {
+        true => "add it with `kubectl config set-context`".to_owned(),
+        false => format!("choose one that is: {}", names.join(", ")),
+    };
+    Problem::new(file, at, "current-context", format!("the context {current:?} is not defined; {remedy}"))
 }

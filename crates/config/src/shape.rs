@@ -99,8 +99,16 @@ pub struct Findings {
     pub file: String,
     pub errors: Vec<Problem>,
     pub unknown: Vec<Problem>,
-    /// Where each field that was given stands, by its path.
-    pub places: BTreeMap<String, At>,
+    pub places: Places,
+}
+
+/// Where the fields of one document stand.
+#[derive(Clone, Debug, Default)]
+pub struct Places {
+    /// Each field that was given, be it right or wrong, by its path as written.
+    pub given: BTreeMap<String, At>,
+    /// The path as written of each item of a clean list, which lacks the wrong items and may have been a map.
+    pub written: BTreeMap<String, String>,
 }
 
 impl Findings {
@@ -114,7 +122,7 @@ impl Findings {
         if tree.content == Content::Null || (tree.text() == Some("") && !matches!(shape, Shape::Text)) {
             return None;
         }
-        self.places.insert(path.into(), tree.at);
+        self.places.given.insert(path.into(), tree.at);
         match (shape, &tree.content) {
             (Shape::Any, _) => Some(tree.to_json()),
             (Shape::Arguments, _) => self.arguments(tree, path, version),
@@ -135,19 +143,24 @@ impl Findings {
                 _ => self.error(tree.at, path, format!("{text:?} must be true or false")),
             },
             (Shape::Integer { min, max }, Content::Scalar { text, .. }) => {
-                match tree.to_json().as_i64().or_else(|| text.parse().ok()) {
+                // Programs that keep every number as a float write `8443.0`.
+                let whole = tree.to_json().as_f64().filter(|number| number.fract() == 0.0);
+                match whole.map(|number| number as i64).or_else(|| text.parse().ok()) {
                     Some(number) if (*min..=*max).contains(&number) => Some(number.into()),
                     Some(0) => None,
                     _ => self.error(tree.at, path, format!("{text:?} must be a whole number from {min} to {max}")),
                 }
             }
-            (Shape::List(inner), Content::List(items)) => Some(
-                items
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(n, item)| self.item(item, inner, &format!("{path}[{n}]"), version))
-                    .collect(),
-            ),
+            (Shape::List(inner), Content::List(items)) => {
+                let mut clean = Vec::new();
+                for (index, item) in items.iter().enumerate() {
+                    let written = format!("{path}[{index}]");
+                    if let Some(value) = self.item(item, inner, &written, version) {
+                        self.keep(&mut clean, path, written, value);
+                    }
+                }
+                Some(clean.into())
+            }
             (Shape::Map(inner), Content::Map(entries)) => {
                 let pairs = entries.iter().filter_map(|entry| {
                     Some((
@@ -168,6 +181,11 @@ impl Findings {
         }
     }
 
+    fn keep(&mut self, list: &mut Vec<Value>, path: &str, written: String, item: Value) {
+        self.places.written.insert(format!("{path}[{}]", list.len()), written);
+        list.push(item);
+    }
+
     fn item(&mut self, item: &Tree, shape: &Shape, path: &str, version: ApiVersion) -> Option<Value> {
         if item.content == Content::Null || (item.text() == Some("") && !matches!(shape, Shape::Text)) {
             return self.error(item.at, path, "this item is empty; fill it in or remove it");
@@ -182,7 +200,7 @@ impl Findings {
         for entry in tree.entries() {
             let path = child(&entry.key);
             let message = match fields.iter().find(|field| field.name == entry.key) {
-                Some(Field { only: Some(only), .. }) if *only != version => {
+                Some(Field { only: Some(only), .. }) if *only != version && !is_from_flag(&entry.value) => {
                     format!("unknown field; only {} has it.", only.name())
                 }
                 Some(field) => {
@@ -198,12 +216,15 @@ impl Findings {
             };
             self.unknown.push(Problem::new(&self.file, entry.at, &path, message));
         }
-        let missing = fields.iter().find(|field| field.required && !clean.contains_key(field.name));
-        match missing {
-            None => Some(clean.into()),
-            Some(_) if self.errors.len() > errors_before => None,
-            Some(field) => self.error(tree.at, &child(field.name), "this field is required"),
+        let mut complete = true;
+        for field in fields.iter().filter(|field| field.required && !clean.contains_key(field.name)) {
+            complete = false;
+            let path = child(field.name);
+            if !self.errors[errors_before..].iter().any(|error| error.field == path) {
+                self.error(tree.at, &path, "this field is required; add it");
+            }
         }
+        complete.then(|| clean.into())
     }
 
     fn arguments(&mut self, tree: &Tree, path: &str, version: ApiVersion) -> Option<Value> {
@@ -211,19 +232,21 @@ impl Findings {
             (ApiVersion::V1beta4, Content::List(_)) => {
                 self.check(tree, &<Vec<crate::documents::Argument>>::shape(), path, version)
             }
-            (ApiVersion::V1beta3, Content::Map(entries)) => {
+            (_, Content::Map(entries)) if version == ApiVersion::V1beta3 || is_from_flag(tree) => {
                 let mut sorted: Vec<_> = entries.iter().collect();
                 sorted.sort_by_key(|entry| &entry.key);
-                let arguments = sorted.into_iter().enumerate().filter_map(|(index, entry)| {
-                    let path_of_value = format!("{path}.{}", entry.key);
-                    self.places.insert(format!("{path}[{index}]"), entry.at);
+                let mut clean = Vec::new();
+                for entry in sorted {
+                    let written = format!("{path}.{}", entry.key);
                     if let Err(Invalid(message)) = entry.key.parse::<crate::FlagName>() {
-                        return self.error(entry.at, &path_of_value, message);
+                        self.error(entry.at, &written, message);
+                        continue;
                     }
-                    let value = self.check(&entry.value, &Shape::Text, &path_of_value, version);
-                    Some(json!({"name": entry.key, "value": value.unwrap_or("".into())}))
-                });
-                Some(arguments.collect())
+                    let value = self.check(&entry.value, &Shape::Text, &written, version).unwrap_or("".into());
+                    self.places.given.entry(written.clone()).or_insert(entry.at);
+                    self.keep(&mut clean, path, written, json!({"name": entry.key, "value": value}));
+                }
+                Some(clean.into())
             }
             (ApiVersion::V1beta4, _) => {
                 self.error(tree.at, path, "in v1beta4 this is a list:\n  - name: audit-log-maxage\n    value: \"30\"")
@@ -233,4 +256,9 @@ impl Findings {
             }
         }
     }
+}
+
+/// A flag means the same whichever version the file has.
+fn is_from_flag(tree: &Tree) -> bool {
+    matches!(tree.at, At::Flag(_))
 }

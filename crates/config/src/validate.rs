@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use crate::{
-    Documents, Kind, Master, Problem, check_labels,
+    DnsName, Documents, Kind, Master, Problem, check_labels,
     documents::{Arguments, NodeRegistration},
     problem::suggestion,
     release::Gate,
@@ -17,11 +17,16 @@ pub struct Report<'a> {
     pub warnings: Vec<Problem>,
 }
 
-/// The rules that need nothing but the documents.
-pub fn documents(documents: &Documents) -> Report<'_> {
+/// The rules that need nothing but the documents. A field in `refused` has its default in place of what the user
+/// meant, so a rule that reads it would blame something that is right.
+pub fn documents<'a>(documents: &'a Documents, refused: &[Problem]) -> Report<'a> {
+    let sound = |path: &str| !refused.iter().any(|problem| problem.field.starts_with(path));
     let mut report = Report::new(documents);
-    report.ranges();
-    report.etcd();
+    report.ranges(sound("networking.serviceSubnet"), sound("controllerManager.extraArgs"));
+    if sound("etcd.external") {
+        report.external_etcd();
+    }
+    report.etcd_urls();
     report.lifetimes();
     report.gates();
     report.volumes();
@@ -29,17 +34,7 @@ pub fn documents(documents: &Documents) -> Report<'_> {
     report.registration(Kind::Init, &documents.init.node_registration);
     report.registration(Kind::Join, &documents.join.node_registration);
     report.discovery();
-    if documents
-        .kubelet
-        .get("cgroupDriver")
-        .is_some_and(|driver| !["systemd", "cgroupfs", ""].iter().any(|known| driver == known))
-    {
-        report.error(
-            Kind::Kubelet,
-            "cgroupDriver",
-            format!("{} must be systemd or cgroupfs", documents.kubelet["cgroupDriver"]),
-        );
-    }
+    report.cgroup_driver();
     report
 }
 
@@ -86,7 +81,7 @@ impl<'a> Report<'a> {
         self.warnings.push(self.documents.problem(kind, path, message));
     }
 
-    fn ranges(&mut self) {
+    fn ranges(&mut self, services_are_sound: bool, arguments_are_sound: bool) {
         let cluster = &self.documents.cluster;
         let (services, pods) = (cluster.networking.service_subnet, cluster.networking.pod_subnet);
         for range in services.iter() {
@@ -101,15 +96,14 @@ impl<'a> Report<'a> {
             }
         }
         for range in pods.iter().flat_map(|pods| pods.iter()) {
-            if let Some(other) = services.iter().find(|other| overlap(range, *other)) {
+            if let Some(other) = services.iter().find(|other| services_are_sound && overlap(range, *other)) {
                 let message = format!("{range} overlaps the Service range {other}; choose ranges that do not");
                 self.error(Kind::Cluster, "networking.podSubnet", message);
             }
-            self.node_mask(
-                range,
-                pods.is_some_and(|pods| pods.secondary.is_some()),
-                &cluster.controller_manager.extra_args,
-            );
+            if arguments_are_sound {
+                let dual_stack = pods.is_some_and(|pods| pods.secondary.is_some());
+                self.node_mask(range, dual_stack, &cluster.controller_manager.extra_args);
+            }
         }
     }
 
@@ -135,7 +129,7 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn etcd(&mut self) {
+    fn external_etcd(&mut self) {
         let etcd = &self.documents.cluster.etcd;
         let Some(external) = &etcd.external else { return };
         if etcd.local.is_some() {
@@ -147,6 +141,10 @@ impl<'a> Report<'a> {
         if external.cert_file.is_some() != external.key_file.is_some() {
             self.error(Kind::Cluster, "etcd.external", "give both `certFile` and `keyFile`, or neither");
         }
+    }
+
+    fn etcd_urls(&mut self) {
+        let Some(external) = &self.documents.cluster.etcd.external else { return };
         for (index, url) in external.endpoints.iter().enumerate() {
             let schemes: &[&str] = if external.cert_file.is_some() { &["https"] } else { &["https", "http"] };
             let valid = url.split_once("://").is_some_and(|(scheme, rest)| {
@@ -232,22 +230,36 @@ impl<'a> Report<'a> {
 
     fn registration(&mut self, kind: Kind, registration: &NodeRegistration) {
         for (index, argument) in registration.kubelet_extra_args.0.iter().enumerate() {
-            if argument.name.as_str() == "node-labels"
-                && let Err(error) = check_labels(&argument.value)
-            {
+            let checked = match argument.name.as_str() {
+                "node-labels" => check_labels(&argument.value),
+                "hostname-override" if !argument.value.is_empty() => argument.value.parse::<DnsName>().map(drop),
+                _ => Ok(()),
+            };
+            if let Err(error) = checked {
                 self.error(kind, &format!("nodeRegistration.kubeletExtraArgs[{index}]"), error.0);
             }
+        }
+    }
+
+    fn cgroup_driver(&mut self) {
+        let Some(driver) = self.documents.kubelet.get("cgroupDriver").filter(|driver| !driver.is_null()) else {
+            return;
+        };
+        if !matches!(driver.as_str(), Some("systemd" | "cgroupfs" | "")) {
+            self.error(Kind::Kubelet, "cgroupDriver", format!("{driver} must be systemd or cgroupfs"));
         }
     }
 
     fn discovery(&mut self) {
         let documents = self.documents;
         let discovery = &documents.join.discovery;
+        let gave_a_way =
+            ["discovery.file", "discovery.bootstrapToken"].iter().any(|path| documents.gave(Kind::Join, path));
         match (&discovery.bootstrap_token, &discovery.file) {
             (Some(_), Some(_)) => {
                 self.error(Kind::Join, "discovery", "`bootstrapToken` and `file` exclude each other; remove one")
             }
-            (None, None) if documents.has(Kind::Join) && !documents.gave(Kind::Join, "discovery.file") => {
+            (None, None) if documents.has(Kind::Join) && !gave_a_way => {
                 self.error(Kind::Join, "discovery", "give a join string with --token, or a token, or a discovery file");
             }
             (Some(token), None) => {
@@ -340,7 +352,10 @@ impl<'a> Report<'a> {
         }
         let node_ip =
             master.node.registration.kubelet_extra_args.get("node-ip").and_then(|list| list.split(',').next());
-        if let Some(node_ip) = node_ip.filter(|first| first.trim().parse() != Ok(master.api.ip())) {
+        // With no address, or only a family, the kubelet takes the default route's.
+        let family = if master.api.is_ipv4() { "0.0.0.0" } else { "::" };
+        let node_ip = node_ip.map(str::trim).filter(|first| !first.is_empty() && *first != family);
+        if let Some(node_ip) = node_ip.filter(|first| first.parse() != Ok(master.api.ip())) {
             let message = format!(
                 "a self-hosted API server advertises its node's first address, but `node-ip` starts with {node_ip} and the \
                  advertised address is {}; make them the same, or use --no-self-host",
