@@ -23,23 +23,32 @@ fn hide_words(text: &str) -> String {
         clean.push_str(&rest[..start]);
         rest = &rest[start..];
         let (word, after) = rest.split_at(rest.find(|c| !in_word(c)).unwrap_or(rest.len()));
-        let core = word.trim_end_matches('.');
-        let is_key = core.len() == 64 && core.bytes().all(|b| b.is_ascii_hexdigit()) && !clean.ends_with("sha256:");
-        match core.split_once('.') {
-            _ if is_key => clean.push_str(HIDDEN),
-            Some((id, secret)) if is_token(id, secret) || (id == "kadm1" && secret.len() > 20) => {
-                clean.extend([id, ".", HIDDEN]);
-            }
-            _ => clean.push_str(core),
-        }
-        clean.push_str(&word[core.len()..]);
+        hide_parts(&mut clean, word);
         rest = after;
     }
     clean + rest
 }
 
-fn is_token(id: &str, secret: &str) -> bool {
-    id.len() == 6 && secret.len() == 16 && id.bytes().chain(secret.bytes()).all(|b| b.is_ascii_alphanumeric())
+/// A secret may be one part of a dotted word, as in a field's path, or follow a prefix, as in a file's name.
+fn hide_parts(clean: &mut String, word: &str) {
+    let is_alphanumeric = |text: &str, length| text.len() == length && text.bytes().all(|b| b.is_ascii_alphanumeric());
+    let mut previous = "";
+    for (index, part) in word.split('.').enumerate() {
+        let id = previous.rsplit(['-', '_']).next().unwrap_or_default();
+        let is_key = part.len() == 64 && part.bytes().all(|b| b.is_ascii_hexdigit()) && !clean.ends_with("sha256:");
+        // Asking that it ends the word spares most DNS names and paths of fields.
+        let is_token =
+            is_alphanumeric(id, 6) && is_alphanumeric(part, 16) && word.trim_end_matches('.').ends_with(part);
+        if index > 0 {
+            clean.push('.');
+        }
+        if id == "kadm1" && part.len() > 20 {
+            clean.push_str(HIDDEN);
+            return clean.push_str(&word[word.trim_end_matches('.').len()..]);
+        }
+        clean.push_str(if is_key || is_token { HIDDEN } else { part });
+        previous = part;
+    }
 }
 
 #[cfg(test)]

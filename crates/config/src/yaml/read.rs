@@ -11,6 +11,7 @@ const MAX_DEPTH: usize = 64;
 /// How much aliases may add to a file: each value counts as its bytes of text plus `VALUE_WEIGHT`.
 const MAX_ALIAS_WEIGHT: usize = 16 << 20;
 const VALUE_WEIGHT: usize = 64;
+const NOT_A_COMMENT: &str = "`//` does not start a comment; use `#`";
 
 /// Reads every document of a file but the empty ones. Errors never quote the file, which may hold secrets.
 pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
@@ -35,8 +36,8 @@ fn explain(kind: &ErrorKind, line: usize, text: &str) -> Fault {
     if matches!(kind, ErrorKind::RecursionLimitExceeded) {
         return (At::Line(line), too_deep());
     }
-    // The parser often stumbles one line after the fault.
-    let mut near = (1..).zip(text.lines()).take(line).skip(line.saturating_sub(2));
+    // The parser often stumbles a line or two after the fault.
+    let mut near = (1..).zip(text.lines()).take(line).skip(line.saturating_sub(3));
     let known = near.find_map(|(number, text)| Some((number, pasting_fault(text)?.to_owned())));
     let (line, cause) = known.unwrap_or_else(|| match kind {
         ErrorKind::TabNotAllowed | ErrorKind::TabInBlockIndentation | ErrorKind::TabInIndentation => {
@@ -54,7 +55,7 @@ fn pasting_fault(line: &str) -> Option<&'static str> {
     } else if indentation.contains('\u{a0}') || line.contains(":\u{a0}") || line.contains("-\u{a0}") {
         Some("this line holds a no-break space; use ordinary spaces")
     } else if line.trim_start().starts_with("//") {
-        Some("`//` does not start a comment; use `#`")
+        Some(NOT_A_COMMENT)
     } else {
         None
     }
@@ -168,6 +169,9 @@ fn entries(children: Vec<Tree>) -> Result<Vec<Entry>, Fault> {
             }
         } else if text.starts_with('\u{a0}') {
             return Err((key.at, "this line is indented with no-break spaces; use ordinary spaces".into()));
+        } else if plain && text.starts_with("//") && text.contains(' ') {
+            // Inside braces, such a comment would join the next key and so drop that field.
+            return Err((key.at, NOT_A_COMMENT.into()));
         } else if seen.insert(text.clone()) {
             own.push(Entry { key: text, at: key.at, value });
         } else {
