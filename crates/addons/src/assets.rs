@@ -40,7 +40,8 @@ impl Asset {
     }
 
     fn is_built_in(&self) -> bool {
-        let group = self.object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
+        let group =
+            self.object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
         group.is_none_or(|group| !group.contains('.') || group.ends_with(".k8s.io"))
     }
 
@@ -50,11 +51,16 @@ impl Asset {
 }
 
 /// Reads every manifest below `folder`, in the order of creation, and reports all bad ones together.
-pub fn read(files: &Files, folder: &Path) -> Result<Vec<Asset>> {
+pub fn read(files: &Files, folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Asset>> {
     let (mut assets, mut problems) = (Vec::new(), Vec::new());
-    for path in manifests_below(files, folder, MAX_DEPTH)? {
+    for path in manifests_below(files, folder, MAX_DEPTH)?
+        .into_iter()
+        .filter(|path| !excluded.iter().any(|other| path.starts_with(other)))
+    {
         let file = path.display().to_string();
-        for document in yaml::read(&file, &files.read_input(&path)?).map_err(|problem| problems.push(problem)).unwrap_or_default() {
+        for document in
+            yaml::read(&file, &files.read_input(&path)?).map_err(|problem| problems.push(problem)).unwrap_or_default()
+        {
             let is_list = document.get("kind").and_then(Tree::text).is_some_and(|kind| kind.ends_with("List"));
             let trees = document.get("items").filter(|_| is_list).map_or(std::slice::from_ref(&document), Tree::items);
             for tree in trees {
@@ -73,9 +79,12 @@ fn manifests_below(files: &Files, folder: &Path, depth: usize) -> Result<Vec<Pat
     let visible = |path: &PathBuf| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     for path in files.list(folder)?.into_iter().filter(visible) {
         if files.is_folder(&path) {
-            let left = depth.checked_sub(1).ok_or_else(|| Error::input(format!("{} is over {MAX_DEPTH} folders deep", path.display())))?;
+            let left = depth
+                .checked_sub(1)
+                .ok_or_else(|| Error::input(format!("{} is over {MAX_DEPTH} folders deep", path.display())))?;
             found.extend(manifests_below(files, &path, left)?);
-        } else if path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known))) {
+        } else if path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        {
             found.push(path);
         }
     }
@@ -84,7 +93,11 @@ fn manifests_below(files: &Files, folder: &Path, depth: usize) -> Result<Vec<Pat
 
 /// What can be known to be wrong with an object without a server.
 fn fault(object: &Value) -> Option<String> {
-    let required = [("apiVersion", &object["apiVersion"]), ("kind", &object["kind"]), ("metadata.name", &object["metadata"]["name"])];
+    let required = [
+        ("apiVersion", &object["apiVersion"]),
+        ("kind", &object["kind"]),
+        ("metadata.name", &object["metadata"]["name"]),
+    ];
     if let Some((field, _)) = required.iter().find(|(_, value)| value.as_str().is_none_or(str::is_empty)) {
         return Some(format!("this object needs `{field}`, as text"));
     }
@@ -108,7 +121,10 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
         Value::Number(number) if is_quantity => *value = number.to_string().into(),
         Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
         Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| {
-            quote_quantities(value, is_quantity || matches!(key.as_str(), "limits" | "requests" | "overhead" | "sizeLimit" | "divisor"));
+            quote_quantities(
+                value,
+                is_quantity || matches!(key.as_str(), "limits" | "requests" | "overhead" | "sizeLimit" | "divisor"),
+            );
         }),
         _ => {}
     }
@@ -117,11 +133,14 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
 /// Creates the objects, each once its kind is served.
 pub async fn create(run: &Run, api: &Api, assets: &[Asset], patience: Duration) -> Result<()> {
     for asset in assets {
-        let blame = |error: Error| Error::input(asset.problem(error.0.message)).remedy("mend the manifest, then run the same command again");
+        let blame = |error: Error| {
+            Error::input(asset.problem(error.0.message)).remedy("mend the manifest, then run the same command again")
+        };
         let mut locator = Locator::of(&asset.object);
         // An operator may take a while to define its own kinds. A built-in group that lacks one will never have it.
         let limit = if asset.is_built_in() { Duration::from_secs(5) } else { patience };
-        let served = async || Ok(Progress::of(Locator::discover(api, &asset.object).await.map(|found| locator = found)));
+        let served =
+            async || Ok(Progress::of(Locator::discover(api, &asset.object).await.map(|found| locator = found)));
         run.wait(&format!("the kind {} to be served", asset.object["kind"]), limit, served).await.map_err(blame)?;
         if run.dry_run {
             locator = Locator::discover(api, &asset.object).await.unwrap_or(locator);
@@ -149,7 +168,8 @@ impl FromStr for RequiredPod {
     type Err = Invalid;
 
     fn from_str(text: &str) -> std::result::Result<Self, Invalid> {
-        let (namespace, name) = text.split_once('/').ok_or_else(|| Invalid(format!("{text:?} must be NAMESPACE/NAME")))?;
+        let (namespace, name) =
+            text.split_once('/').ok_or_else(|| Invalid(format!("{text:?} must be NAMESPACE/NAME")))?;
         Ok(Self { namespace: namespace.parse()?, name: name.parse()? })
     }
 }
@@ -183,18 +203,22 @@ mod tests {
     fn read_folder(contents: &[(&str, &str)]) -> Result<Vec<Asset>> {
         let root = tempfile::tempdir().unwrap();
         let files = Files::under(root.path());
-        contents.iter().for_each(|(path, text)| files.write(format!("/m/{path}"), text.as_bytes(), Mode::Public).unwrap());
-        read(&files, Path::new("/m"))
+        contents
+            .iter()
+            .for_each(|(path, text)| files.write(format!("/m/{path}"), text.as_bytes(), Mode::Public).unwrap());
+        read(&files, Path::new("/m"), &[])
     }
 
     #[test]
     fn namespaces_and_definitions_come_before_what_needs_them() {
-        let object = |version: &str, kind: &str| format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n");
+        let object =
+            |version: &str, kind: &str| format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n");
         let pod = object("v1", "Pod") + "spec: {containers: [{name: a, resources: {limits: {cpu: 0.5}}}]}\n";
         let first = [object("example.com/v1", "Widget"), pod].join("---\n");
         let list = r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "x"}}]}"#;
         let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-        let assets = read_folder(&[("a.yaml", &first), ("b/c.json", list), ("d.yml", &definition), ("README.md", "{")]).unwrap();
+        let assets =
+            read_folder(&[("a.yaml", &first), ("b/c.json", list), ("d.yml", &definition), ("README.md", "{")]).unwrap();
         let kinds: Vec<_> = assets.iter().map(|asset| asset.object["kind"].as_str().unwrap()).collect();
         assert_eq!(kinds, ["Namespace", "CustomResourceDefinition", "Pod", "Widget"]);
     }
@@ -203,8 +227,14 @@ mod tests {
     fn every_bad_manifest_is_named_with_its_line() {
         let unnamed = "apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\n---\napiVersion: v1\nkind: Pod\n";
         let mistyped = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {replicas: many}\n";
-        let error = read_folder(&[("a.yaml", unnamed), ("b.yaml", "a: b\n c: d\n"), ("c.yaml", mistyped)]).unwrap_err().to_string();
-        for expected in ["/m/a.yaml:5: this object needs `metadata.name`", "/m/b.yaml:2: this is not valid YAML", "/m/c.yaml:1: this is not a valid Deployment"] {
+        let error = read_folder(&[("a.yaml", unnamed), ("b.yaml", "a: b\n c: d\n"), ("c.yaml", mistyped)])
+            .unwrap_err()
+            .to_string();
+        for expected in [
+            "/m/a.yaml:5: this object needs `metadata.name`",
+            "/m/b.yaml:2: this is not valid YAML",
+            "/m/c.yaml:1: this is not a valid Deployment",
+        ] {
             assert!(error.contains(expected), "{error}");
         }
     }

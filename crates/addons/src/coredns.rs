@@ -19,7 +19,10 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
         rbac::rule("", &["endpoints", "services", "pods", "namespaces"], &[], &["list", "watch"]),
         rbac::rule("discovery.k8s.io", &["endpointslices"], &[], &["list", "watch"]),
     ];
-    let mut objects = vec![object("v1", "ConfigMap", NAME, Value::Null, json!({"data": {"Corefile": corefile(cluster)}})), service_account(NAME)];
+    let mut objects = vec![
+        object("v1", "ConfigMap", NAME, Value::Null, json!({"data": {"Corefile": corefile(cluster)}})),
+        service_account(NAME),
+    ];
     objects.extend(rbac::grant(None, "system:coredns", &rules, &[rbac::service_account(NAME)]));
     objects.extend([patched::<Deployment>(&master.node, patch::COREDNS, deployment(cluster))?, service(cluster)]);
     Ok(objects)
@@ -27,7 +30,9 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
 
 fn corefile(cluster: &Cluster) -> String {
     let domain = &cluster.config.networking.dns_domain;
-    let block = |head: &str, lines: &[&str]| format!("{head} {{\n{}    }}", lines.iter().map(|line| format!("       {line}\n")).collect::<String>());
+    let block = |head: &str, lines: &[&str]| {
+        format!("{head} {{\n{}    }}", lines.iter().map(|line| format!("       {line}\n")).collect::<String>())
+    };
     // An older CoreDNS does not know `disable`, and would not start.
     let cache = match images::tag_is_at_least(images::coredns_tag(cluster), [1, 9, 4]) {
         Some(false) => "cache 30".into(),
@@ -37,7 +42,10 @@ fn corefile(cluster: &Cluster) -> String {
         "errors",
         &block("health", &["lameduck 5s"]),
         "ready",
-        &block(&format!("kubernetes {domain} in-addr.arpa ip6.arpa"), &["pods insecure", "fallthrough in-addr.arpa ip6.arpa", "ttl 30"]),
+        &block(
+            &format!("kubernetes {domain} in-addr.arpa ip6.arpa"),
+            &["pods insecure", "fallthrough in-addr.arpa ip6.arpa", "ttl 30"],
+        ),
         "prometheus :9153",
         &block("forward . /etc/resolv.conf", &["max_concurrent 1000"]),
         &cache,
@@ -58,7 +66,8 @@ fn deployment(cluster: &Cluster) -> Value {
     }
     let [live, ready] = probe_ports;
     let peers = json!({"matchExpressions": [{"key": "k8s-app", "operator": "In", "values": ["kube-dns"]}]});
-    let apart = json!([{"weight": 100, "podAffinityTerm": {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}}]);
+    let apart =
+        json!([{"weight": 100, "podAffinityTerm": {"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"}}]);
     let container = json!({
         "name": NAME,
         "image": images::coredns(cluster),
@@ -100,7 +109,8 @@ fn service(cluster: &Cluster) -> Value {
         "ports": PORTS.map(|(name, port, protocol)| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol})),
         "selector": {"k8s-app": "kube-dns"},
     });
-    let labels = json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"});
+    let labels =
+        json!({"k8s-app": "kube-dns", "kubernetes.io/cluster-service": "true", "kubernetes.io/name": "CoreDNS"});
     let mut service = object("v1", "Service", "kube-dns", labels, json!({"spec": spec}));
     service["metadata"]["annotations"] = json!({"prometheus.io/port": "9153", "prometheus.io/scrape": "true"});
     service

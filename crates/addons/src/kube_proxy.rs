@@ -39,7 +39,9 @@ fn config_map(master: &Master) -> Value {
         ..Kubeconfig::default()
     };
     let mut config = master.cluster.proxy.0.clone();
-    if let Some(mode) = master.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty)) {
+    if let Some(mode) =
+        master.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty))
+    {
         config["mode"] = mode.into();
     }
     let data = json!({"config.conf": yaml::write(&config), "kubeconfig.conf": kubeconfig.to_yaml()});

@@ -29,6 +29,7 @@ fn service_account(name: &str) -> Value {
 fn patched<T: DeserializeOwned>(node: &Node, target: &str, workload: Value) -> Result<Value> {
     let workload = node.patches.apply(target, workload)?;
     let file = node.patches.last_file(target).unwrap_or_default();
-    T::deserialize(&workload).map_err(|error| Problem::new(file, At::Nowhere, "", format!("{target} is no longer valid: {error}")))?;
+    T::deserialize(&workload)
+        .map_err(|error| Problem::new(file, At::Nowhere, "", format!("{target} is no longer valid: {error}")))?;
     Ok(workload)
 }

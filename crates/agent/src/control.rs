@@ -19,7 +19,8 @@ pub fn listen(files: &Files) -> Result<UnixListener> {
     let path = Path::new(AGENT_SOCKET);
     files.make_private_folder(path.parent().unwrap_or(path))?;
     files.remove(path)?;
-    UnixListener::bind(path).map_err(|error| Error::new(Kind::Host, format!("cannot listen on {AGENT_SOCKET}: {error}")))
+    UnixListener::bind(path)
+        .map_err(|error| Error::new(Kind::Host, format!("cannot listen on {AGENT_SOCKET}: {error}")))
 }
 
 pub async fn serve(listener: UnixListener, shared: &Arc<Shared>) {
@@ -35,7 +36,10 @@ async fn converse(mut stream: UnixStream, shared: Arc<Shared>) -> io::Result<()>
     let mut line = String::new();
     BufReader::new((&mut stream).take(1 << 16)).read_line(&mut line).await?;
     // A request that is not understood gets the status too, which tells the client what this agent speaks.
-    let command = serde_json::from_str::<Request>(&line).ok().filter(|request| request.protocol == PROTOCOL).map(|request| request.command);
+    let command = serde_json::from_str::<Request>(&line)
+        .ok()
+        .filter(|request| request.protocol == PROTOCOL)
+        .map(|request| request.command);
     let status = serde_json::to_string(&shared.status())? + "\n";
     let Some(Command::Hold { components, reason }) = command else { return stream.write_all(status.as_bytes()).await };
     let posts = || components.iter().filter_map(|component| shared.posts.get(component));

@@ -50,7 +50,9 @@ pub async fn deliver(shared: &Shared, master: &Master, mut queue: mpsc::Receiver
             "count": 1,
         });
         for _ in 0..TRIES {
-            let posted = async { Result::Ok(shared.api(master)?.post::<Value>("/api/v1/namespaces/default/events", &event).await?) };
+            let posted = async {
+                Result::Ok(shared.api(master)?.post::<Value>("/api/v1/namespaces/default/events", &event).await?)
+            };
             match posted.await {
                 Err(error) if !error.0.is_conflict => tokio::time::sleep(Duration::from_secs(2)).await,
                 _ => break,

@@ -22,7 +22,8 @@ const CONNECTIONS: usize = 256;
 
 pub async fn listen() -> Result<TcpListener> {
     TcpListener::bind((Ipv4Addr::LOCALHOST, AGENT_PORT)).await.map_err(|error| {
-        Error::new(Kind::Host, format!("cannot listen on 127.0.0.1:{AGENT_PORT}: {error}")).remedy("stop the agent that is running already")
+        Error::new(Kind::Host, format!("cannot listen on 127.0.0.1:{AGENT_PORT}: {error}"))
+            .remedy("stop the agent that is running already")
     })
 }
 
@@ -46,7 +47,8 @@ pub async fn serve(listener: TcpListener, shared: &Arc<Shared>) {
 
 async fn answer(shared: &Shared, request: Request<Incoming>) -> std::result::Result<Response<Full<Bytes>>, Infallible> {
     let path = request.uri().path();
-    let post = path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));
+    let post =
+        path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));
     let mut response = Response::default();
     if let Some(post) = post {
         let mut ticket = 0;

@@ -46,15 +46,25 @@ fn rights() -> Vec<Value> {
     let agents = [group(GROUP)];
     let slices = rule("discovery.k8s.io", &["endpointslices"], &[], &["get", "list", "create", "patch", "delete"]);
     let leases = [Component::ControllerManager.name(), Component::Scheduler.name()];
-    let system = [rule("", &["pods"], &[], &["get", "list"]), rule("coordination.k8s.io", &["leases"], &leases, &["get", "patch"])];
-    [grant(Some("default"), "kadm:agent", &[slices, rule("", &["events"], &[], &["create"])], &agents), grant(Some("kube-system"), "kadm:agent", &system, &agents)].concat()
+    let system = [
+        rule("", &["pods"], &[], &["get", "list"]),
+        rule("coordination.k8s.io", &["leases"], &leases, &["get", "patch"]),
+    ];
+    [
+        grant(Some("default"), "kadm:agent", &[slices, rule("", &["events"], &[], &["create"])], &agents),
+        grant(Some("kube-system"), "kadm:agent", &system, &agents),
+    ]
+    .concat()
 }
 
 fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
     let (files, mut plan) = (&run.files, Plan::default());
     let ca = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?;
-    let existing = connect::kubeconfig(files, AGENT_CONF).and_then(|config| connect::pem(files, config.certificate.as_ref()));
-    let is_valid = |pem: &str| Bundle::parse(pem).is_ok_and(|own| own.check_issuer(&ca.bundle).and(own.first().check_dates(now)).is_ok());
+    let existing =
+        connect::kubeconfig(files, AGENT_CONF).and_then(|config| connect::pem(files, config.certificate.as_ref()));
+    let is_valid = |pem: &str| {
+        Bundle::parse(pem).is_ok_and(|own| own.check_issuer(&ca.bundle).and(own.first().check_dates(now)).is_ok())
+    };
     if existing.ok().flatten().is_some_and(|pem| is_valid(&pem)) {
         return Ok(plan);
     }
@@ -68,7 +78,9 @@ fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
         cluster_name: master.cluster.config.cluster_name.clone(),
         server: master.local_endpoint().url(),
         authority: Some(Source::Inline(ca.bundle.pem())),
-        certificate: Some(Source::Inline(signer.issue(&profile, &key, now, master.cluster.config.certificate_validity.0)?.pem())),
+        certificate: Some(Source::Inline(
+            signer.issue(&profile, &key, now, master.cluster.config.certificate_validity.0)?.pem(),
+        )),
         key: Some(Source::Inline(key.pem().into())),
         user_name: profile.common_name,
         ..Kubeconfig::default()
@@ -88,7 +100,12 @@ pub async fn on_master(run: &Run, api: &Api, master: &Master, now: Timestamp) ->
 /// Installs this binary as the agent, and restarts the agent only if it runs another.
 pub async fn service(run: &Run) -> Result<()> {
     let run = run.replacing();
-    let mut plan = Plan::from(Step::File { path: AGENT_BINARY.into(), content: process::own_binary()?, mode: Mode::Program, secret: true });
+    let mut plan = Plan::from(Step::File {
+        path: AGENT_BINARY.into(),
+        content: process::own_binary()?,
+        mode: Mode::Program,
+        secret: true,
+    });
     plan.file(layout::AGENT_UNIT_FILE, unit(), Mode::Public).push(Step::Service(Verb::Enable, AGENT_UNIT));
     let changed = run.apply(plan).await?;
     let running = systemd::unit(AGENT_UNIT).await?;

@@ -36,7 +36,12 @@ pub async fn read(api: &Api, component: Component) -> Result<Option<Lease>, Stri
     let time = |field: &str| lease["spec"][field].as_str()?.parse().ok();
     let holder = lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
     let version = lease["metadata"]["resourceVersion"].clone();
-    Ok(holder.zip(time("acquireTime").zip(time("renewTime"))).map(|(holder, (acquired, renewed))| Lease { holder: holder.into(), acquired, renewed, version }))
+    Ok(holder.zip(time("acquireTime").zip(time("renewTime"))).map(|(holder, (acquired, renewed))| Lease {
+        holder: holder.into(),
+        acquired,
+        renewed,
+        version,
+    }))
 }
 
 /// Frees a lease whose holder has died on this node, which would otherwise pause the component for 15 seconds.
@@ -53,7 +58,8 @@ impl Leases {
     }
 
     pub async fn release_if_orphaned(&mut self, shared: &Shared, master: &Master, containers: &[Container]) {
-        let running: Vec<_> = containers.iter().filter(|found| found.is_running()).map(|found| found.id.clone()).collect();
+        let running: Vec<_> =
+            containers.iter().filter(|found| found.is_running()).map(|found| found.id.clone()).collect();
         if self.running.iter().any(|id| !running.contains(id)) {
             self.due = Some(Instant::now());
         }
@@ -70,11 +76,14 @@ impl Leases {
         let api = shared.api(master).map_err(|error| error.0.message)?;
         let Some(lease) = read(&api, self.component).await? else { return Ok(()) };
         // A holder is named `HOST_UUID`. Only a host name that is also the node's name is sure to be this machine's alone.
-        let is_ours = lease.holder.rsplit_once('_').is_some_and(|(host, _)| host.eq_ignore_ascii_case(master.node.name.as_str()))
-            && kadm_host::facts::host_name().eq_ignore_ascii_case(master.node.name.as_str());
+        let is_ours =
+            lease.holder.rsplit_once('_').is_some_and(|(host, _)| host.eq_ignore_ascii_case(master.node.name.as_str()))
+                && kadm_host::facts::host_name().eq_ignore_ascii_case(master.node.name.as_str());
         // The runtime is asked after the lease was read. The holder must have started before it took the lease.
         let containers = shared.runtime.control_plane().await.map_err(|error| error.to_string())?;
-        let may_live = containers.iter().any(|found| found.component == self.component && found.is_running() && found.created <= lease.acquired);
+        let may_live = containers
+            .iter()
+            .any(|found| found.component == self.component && found.is_running() && found.created <= lease.acquired);
         if is_ours && !may_live {
             let patch = json!({"metadata": {"resourceVersion": lease.version}, "spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
             api.patch(&path(self.component), Patch::Merge, &patch).await.map_err(|error| error.to_string())?;

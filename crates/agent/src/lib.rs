@@ -46,7 +46,10 @@ impl Reporter for Journal {
 /// Runs until the process is told to end. Standbys are left running, and the next agent takes them up.
 pub async fn serve() -> Result<()> {
     let run = Run::new(Files::default(), Arc::new(Journal));
-    let missing = || Error::input(format!("{} does not exist", layout::NODE_RECORD)).remedy("`kadm init` and `kadm join` set the agent up");
+    let missing = || {
+        Error::input(format!("{} does not exist", layout::NODE_RECORD))
+            .remedy("`kadm init` and `kadm join` set the agent up")
+    };
     let record = Record::load(&run.files)?.ok_or_else(missing)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(|error| Error::new(Kind::Host, error))?;
     let (shared, queue) = Shared::new(run, &record);
@@ -57,7 +60,12 @@ pub async fn serve() -> Result<()> {
     let master_duties = async {
         let Some(master) = record.master().map(|record| &record.master) else { return std::future::pending().await };
         let supervisors = Component::CONTROL_PLANE.map(|component| Supervisor::new(&shared, master, component).run());
-        tokio::join!(follow_runtime(&shared), join_all(supervisors), events::deliver(&shared, master, queue), slice::sweep(&shared, master));
+        tokio::join!(
+            follow_runtime(&shared),
+            join_all(supervisors),
+            events::deliver(&shared, master, queue),
+            slice::sweep(&shared, master)
+        );
     };
     tokio::select! {
         () = master_duties => {}

@@ -12,16 +12,38 @@ pub fn render(status: &Status) -> String {
         status.components.iter().map(move |status| (format!("{{component=\"{}\"}}", status.component), value(status)))
     };
     let serving = status.components.iter().flat_map(|status| {
-        let sample = |server| (format!("{{component=\"{}\",server=\"{server}\"}}", status.component), u64::from(status.serving == server));
+        let sample = |server| {
+            (format!("{{component=\"{}\",server=\"{server}\"}}", status.component), u64::from(status.serving == server))
+        };
         [Server::Primary, Server::Standby].map(sample)
     });
     [
-        family("kadm_agent_info", "gauge", "The agent's version.", [(format!("{{version=\"{}\"}}", status.version), 1)]),
+        family(
+            "kadm_agent_info",
+            "gauge",
+            "The agent's version.",
+            [(format!("{{version=\"{}\"}}", status.version), 1)],
+        ),
         family("kadm_agent_paused", "gauge", "Whether the agent is paused.", [(String::new(), status.paused.into())]),
         family("kadm_serving", "gauge", "Whether the primary, or the standby, serves.", serving),
-        family("kadm_handovers_total", "counter", "How often the standby has taken over.", each(|status| status.handovers)),
-        family("kadm_known_good", "gauge", "Whether a standby could be started.", each(|status| status.has_known_good.into())),
-        family("kadm_spec_unproven", "gauge", "Whether the running spec is not yet the known-good one.", each(|status| status.unproven.is_some().into())),
+        family(
+            "kadm_handovers_total",
+            "counter",
+            "How often the standby has taken over.",
+            each(|status| status.handovers),
+        ),
+        family(
+            "kadm_known_good",
+            "gauge",
+            "Whether a standby could be started.",
+            each(|status| status.has_known_good.into()),
+        ),
+        family(
+            "kadm_spec_unproven",
+            "gauge",
+            "Whether the running spec is not yet the known-good one.",
+            each(|status| status.unproven.is_some().into()),
+        ),
     ]
     .concat()
 }

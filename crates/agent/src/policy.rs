@@ -47,7 +47,9 @@ pub fn wants_standby(seen: Observation) -> bool {
         Primary::Absent if seen.is_api_server => true,
         Primary::Unwell if seen.is_api_server => seen.lasted >= UNWELL_TOLERANCE,
         // Started before the API, they would back off for up to a minute.
-        Primary::Unwell | Primary::Absent => seen.api_served.is_some_and(|served| served.min(seen.lasted) >= ELECTED_TOLERANCE),
+        Primary::Unwell | Primary::Absent => {
+            seen.api_served.is_some_and(|served| served.min(seen.lasted) >= ELECTED_TOLERANCE)
+        }
     }
 }
 

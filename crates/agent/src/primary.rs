@@ -56,7 +56,11 @@ impl Watcher {
 
     /// Notes that whatever runs now is about to stop.
     pub fn hook_called(&mut self, containers: &[Container]) {
-        self.leaving = self.primaries(containers).filter(|found| found.is_running()).map(|found| (found.id.clone(), Instant::now())).collect();
+        self.leaving = self
+            .primaries(containers)
+            .filter(|found| found.is_running())
+            .map(|found| (found.id.clone(), Instant::now()))
+            .collect();
         self.probe = None;
     }
 
@@ -71,7 +75,8 @@ impl Watcher {
         if replaced {
             self.probe = None;
         }
-        let failure = if running.is_empty() { Some(String::new()) } else { self.check(shared, spec, eager).await.err() };
+        let failure =
+            if running.is_empty() { Some(String::new()) } else { self.check(shared, spec, eager).await.err() };
         self.answers = failure.is_none();
         let state = match failure {
             _ if running.is_empty() => Primary::Absent,
@@ -107,7 +112,9 @@ impl Watcher {
                 (probe, outcome)
             }
             None => {
-                let default = || Probe::at(files, self.component, &format!("https://127.0.0.1:{}", self.component.default_port()));
+                let default = || {
+                    Probe::at(files, self.component, &format!("https://127.0.0.1:{}", self.component.default_port()))
+                };
                 let probe = spec.map_or_else(default, |pod| Probe::of(files, pod)).map_err(|error| error.0.message)?;
                 let outcome = probe.thorough().await;
                 (probe, outcome)
@@ -129,7 +136,11 @@ impl Watcher {
         self.trouble = match exit {
             // These are a signal's and a power cut's. The log's last line is then no cause.
             Some(exit) if exit.code > 128 => format!("the primary was killed (status {})", exit.code),
-            Some(exit) => format!("the primary exited with status {}: {}", exit.code, telling_lines(&exit.log).pop().unwrap_or_default()),
+            Some(exit) => format!(
+                "the primary exited with status {}: {}",
+                exit.code,
+                telling_lines(&exit.log).pop().unwrap_or_default()
+            ),
             None => "the primary is not running".into(),
         };
     }

@@ -38,7 +38,15 @@ impl Proof {
     pub fn new(run: &Run, component: Component) -> Self {
         let on_disk = || Pod::parse(component, "", &run.files.read(component.manifest_path()).ok()??).ok();
         let latest = on_disk().or_else(|| Some(KnownGood::load(&run.files, component).ok()??.pod));
-        Self { component, container: String::new(), stage: Stage::Unread, obstacle: String::new(), latest, next_try: Instant::now(), tries: 0 }
+        Self {
+            component,
+            container: String::new(),
+            stage: Stage::Unread,
+            obstacle: String::new(),
+            latest,
+            next_try: Instant::now(),
+            tries: 0,
+        }
     }
 
     /// The newest spec that is known, proven or not.
@@ -62,7 +70,8 @@ impl Proof {
     pub async fn advance(&mut self, shared: &Shared, master: &Master, primary: &Watcher) {
         let Some(container) = &primary.container else { return };
         if container.id != self.container {
-            (self.container, self.stage, self.tries, self.next_try) = (container.id.clone(), Stage::Unread, 0, Instant::now());
+            (self.container, self.stage, self.tries, self.next_try) =
+                (container.id.clone(), Stage::Unread, 0, Instant::now());
             self.obstacle = "it has just started".into();
         }
         let on_trial = primary.state == Primary::Healthy && primary.lasted() >= TRIAL;
@@ -97,7 +106,10 @@ impl Proof {
             _ if known.as_ref() == Some(&candidate) => (Stage::Proven, Ok(())),
             Some(reason) => (Stage::Barred, Err(reason)),
             None => match candidate.changed_since(files, container.created).filter(|_| known.is_some()) {
-                Some(file) => (Stage::Barred, Err(format!("{file} has changed since it started; restart it to prove the new file"))),
+                Some(file) => (
+                    Stage::Barred,
+                    Err(format!("{file} has changed since it started; restart it to prove the new file")),
+                ),
                 None => (Stage::OnTrial(candidate), Err(format!("it has not yet been healthy for {TRIAL:?}"))),
             },
         };
@@ -110,18 +122,29 @@ fn bar(candidate: &KnownGood, master: &Master) -> Option<String> {
     let pod = &candidate.pod;
     let is_api_server = pod.component() == Component::ApiServer;
     handover::obstacle(pod)
-        .or_else(|| (is_api_server && pod.flag("permit-port-sharing") != Some("true")).then(|| "it does not share its port".into()))
-        .or_else(|| (is_api_server && pod.port() != master.api.port()).then(|| format!("it does not listen on port {}", master.api.port())))
+        .or_else(|| {
+            (is_api_server && pod.flag("permit-port-sharing") != Some("true"))
+                .then(|| "it does not share its port".into())
+        })
+        .or_else(|| {
+            (is_api_server && pod.port() != master.api.port())
+                .then(|| format!("it does not listen on port {}", master.api.port()))
+        })
 }
 
 /// The spec that a container was started from. The manifest or the template may have changed since.
 async fn running_spec(api: &Api, container: &Container) -> Result<Pod, String> {
-    let pod = api.get::<Value>(&Locator::system("Pod", &container.pod_name).path()).await.map_err(|error| error.to_string())?;
+    let pod = api
+        .get::<Value>(&Locator::system("Pod", &container.pod_name).path())
+        .await
+        .map_err(|error| error.to_string())?;
     let pod = pod.unwrap_or_default();
     let metadata = &pod["metadata"];
-    let same_pod = [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]].contains(&&container.pod_uid.as_str().into());
+    let same_pod = [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]]
+        .contains(&&container.pod_uid.as_str().into());
     let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
-    if !same_pod || !statuses.any(|status| status["containerID"].as_str().is_some_and(|id| id.ends_with(&container.id))) {
+    if !same_pod || !statuses.any(|status| status["containerID"].as_str().is_some_and(|id| id.ends_with(&container.id)))
+    {
         return Err("the API does not show its pod yet".into());
     }
     Pod::new(container.component, pod)
@@ -131,14 +154,20 @@ async fn running_spec(api: &Api, container: &Container) -> Result<Pod, String> {
 /// say which pod holds it, but when every pod has the same command and image and no standby runs, it is one of them.
 async fn has_led(api: &Api, candidate: &Pod, container: &Container) -> Result<(), String> {
     let component = candidate.component();
-    let list = async |label: String| api.list::<Value>(&pods::labelled(&label)).await.map_err(|error| error.to_string());
-    let differs = |pod: &Value| Pod::new(component, pod.clone()).is_ok_and(|pod| pod.image() != candidate.image() || pod.flags() != candidate.flags());
+    let list =
+        async |label: String| api.list::<Value>(&pods::labelled(&label)).await.map_err(|error| error.to_string());
+    let differs = |pod: &Value| {
+        Pod::new(component, pod.clone())
+            .is_ok_and(|pod| pod.image() != candidate.image() || pod.flags() != candidate.flags())
+    };
     if list(format!("component={component}")).await?.iter().any(differs) {
         return Err("another master runs another spec, which may be the one that leads".into());
     }
     if !list(format!("{}={component}", handover::STANDBY_LABEL)).await?.is_empty() {
         return Err("a standby runs, which may be the one that leads".into());
     }
-    let led = lease::read(api, component).await?.is_some_and(|lease| lease.renewed >= lease.acquired.max(container.created) + TRIAL && lease.is_fresh());
+    let led = lease::read(api, component)
+        .await?
+        .is_some_and(|lease| lease.renewed >= lease.acquired.max(container.created) + TRIAL && lease.is_fresh());
     if led { Ok(()) } else { Err(format!("it has not yet led for {TRIAL:?}")) }
 }

@@ -59,11 +59,28 @@ impl Shared {
                 unproven: None,
                 handovers: 0,
             };
-            (component, Post { demand: watch::Sender::default(), released: watch::Sender::new(0), status: watch::Sender::new(status) })
+            (
+                component,
+                Post {
+                    demand: watch::Sender::default(),
+                    released: watch::Sender::new(0),
+                    status: watch::Sender::new(status),
+                },
+            )
         };
         let posts = Component::CONTROL_PLANE.into_iter().filter(|_| record.master().is_some()).map(post).collect();
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
-        (Arc::new(Self { run, started: kadm_host::now(), runtime: Runtime::at(&record.node().cri_socket), containers: watch::Sender::new(None), posts, events }), queue)
+        (
+            Arc::new(Self {
+                run,
+                started: kadm_host::now(),
+                runtime: Runtime::at(&record.node().cri_socket),
+                containers: watch::Sender::new(None),
+                posts,
+                events,
+            }),
+            queue,
+        )
     }
 
     pub fn is_paused(&self) -> bool {

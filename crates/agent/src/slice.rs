@@ -61,7 +61,8 @@ impl Slice {
             "endpoints": [{"addresses": [master.api.ip()], "conditions": {"ready": true}}],
             "ports": [{"name": "https", "port": master.api.port(), "protocol": "TCP"}],
         });
-        let applied = async { Result::Ok(shared.api(master)?.patch(&locator(&name).path(), Patch::Apply, &slice).await?) };
+        let applied =
+            async { Result::Ok(shared.api(master)?.patch(&locator(&name).path(), Patch::Apply, &slice).await?) };
         (self.may_exist, self.next_try) = (true, Instant::now() + RETRY);
         self.kept = match applied.await {
             Ok(_) => Some(Instant::now()),
@@ -83,7 +84,11 @@ impl Slice {
         let withdrawn = async {
             let api = shared.api(master)?;
             let stock = api.get::<Value>(&locator("kubernetes").path()).await?.unwrap_or_default();
-            let listed = stock["endpoints"].as_array().into_iter().flatten().any(|endpoint| endpoint["addresses"][0] == master.api.ip().to_string());
+            let listed = stock["endpoints"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|endpoint| endpoint["addresses"][0] == master.api.ip().to_string());
             if listed || overdue {
                 api.delete(&locator(&own_name(master)).path()).await?;
             }
@@ -103,9 +108,13 @@ pub async fn sweep(shared: &Shared, master: &Master) {
         tokio::time::sleep(LIFETIME).await;
         let Ok(api) = shared.api(master) else { continue };
         for slice in api.list::<Value>(&list).await.unwrap_or_default() {
-            let expires = slice["metadata"]["annotations"][EXPIRES].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+            let expires =
+                slice["metadata"]["annotations"][EXPIRES].as_str().and_then(|time| time.parse::<Timestamp>().ok());
             let name = slice["metadata"]["name"].as_str().unwrap_or_default();
-            if name != own_name(master) && expires.is_none_or(|end| end < kadm_host::now()) && api.delete(&locator(name).path()).await.is_ok() {
+            if name != own_name(master)
+                && expires.is_none_or(|end| end < kadm_host::now())
+                && api.delete(&locator(name).path()).await.is_ok()
+            {
                 tracing::info!("deleted the stale EndpointSlice {name}");
             }
         }

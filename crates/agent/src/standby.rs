@@ -41,7 +41,11 @@ impl Standby {
         let component = good.pod.component();
         let incarnation = kadm_config::hex(&kadm_host::random::<8>()?);
         let (pod, mut plan) = good.with_copies(&run.files, &format!("{}/{component}", layout::STANDBY_DIR));
-        plan.file(component.standby_manifest_path(), handover::standby(pod, (INCARNATION, &incarnation)).to_yaml(), Mode::Private);
+        plan.file(
+            component.standby_manifest_path(),
+            handover::standby(pod, (INCARNATION, &incarnation)).to_yaml(),
+            Mode::Private,
+        );
         run.apply(plan).await?;
         Ok(Self::new(component, incarnation))
     }
@@ -52,7 +56,9 @@ impl Standby {
 
     /// This incarnation's newest container. The one before may still be draining, and must not be taken for it.
     pub fn container<'a>(&self, containers: &'a [Container]) -> Option<&'a Container> {
-        containers.iter().find(|found| found.origin == Origin::Standby && found.incarnation.as_ref() == Some(&self.incarnation))
+        containers
+            .iter()
+            .find(|found| found.origin == Origin::Standby && found.incarnation.as_ref() == Some(&self.incarnation))
     }
 
     pub fn is_running(&self, containers: &[Container]) -> bool {

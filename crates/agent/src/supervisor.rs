@@ -50,7 +50,8 @@ pub struct Supervisor<'a> {
 
 impl<'a> Supervisor<'a> {
     pub fn new(shared: &'a Shared, master: &'a Master, component: Component) -> Self {
-        let door = || Door::new(master.api.port(), SocketAddr::new(Ipv4Addr::LOCALHOST.into(), component.standby_port()));
+        let door =
+            || Door::new(master.api.port(), SocketAddr::new(Ipv4Addr::LOCALHOST.into(), component.standby_port()));
         Self {
             shared,
             master,
@@ -99,19 +100,25 @@ impl<'a> Supervisor<'a> {
             Some(standby) => standby.is_ready(&shared.run, containers).await,
             None => false,
         };
-        let cause = demand.holds.first().map_or_else(|| self.primary.trouble.clone(), |reason| format!("held for {reason}"));
+        let cause =
+            demand.holds.first().map_or_else(|| self.primary.trouble.clone(), |reason| format!("held for {reason}"));
         let wanted = match shared.is_paused() {
             true => self.standby.is_some(),
             false => policy::wants_standby(self.observation(!demand.holds.is_empty(), standby_ready, containers)),
         };
         match (wanted, &self.standby) {
-            (true, Some(standby)) if !standby.needs_restart(containers) => self.cover(standby_ready, containers, &cause).await,
+            (true, Some(standby)) if !standby.needs_restart(containers) => {
+                self.cover(standby_ready, containers, &cause).await
+            }
             (true, _) => self.start(&cause).await,
             (false, Some(_)) => self.hand_back().await,
             (false, None) => {}
         }
         // There is nothing to wait for when the primary serves nobody, or when no standby is coming.
-        if self.covering.is_some_and(|since| since.elapsed() >= QUIET) || !self.primary.answers || self.standby.is_none() {
+        if self.covering.is_some_and(|since| since.elapsed() >= QUIET)
+            || !self.primary.answers
+            || self.standby.is_none()
+        {
             self.post.released.send_if_modified(|released| std::mem::replace(released, demand.hooks) != demand.hooks);
         }
         self.publish(standby_ready, &cause);
@@ -162,14 +169,21 @@ impl<'a> Supervisor<'a> {
             if door.is_open() {
                 slice.keep(self.shared, self.master).await;
             } else {
-                return self.complain(format!("cannot open the door: {}", opened.err().map(|error| error.to_string()).unwrap_or_default()));
+                return self.complain(format!(
+                    "cannot open the door: {}",
+                    opened.err().map(|error| error.to_string()).unwrap_or_default()
+                ));
             }
         }
         if self.covering.is_none() {
             self.covering = Some(Instant::now());
             self.post.status.send_modify(|status| status.handovers += 1);
             let planned = self.primary.answers;
-            self.shared.announce(Happening::new("StandbyServing", !planned, format!("{}: the standby serves: {cause}", self.component)));
+            self.shared.announce(Happening::new(
+                "StandbyServing",
+                !planned,
+                format!("{}: the standby serves: {cause}", self.component),
+            ));
         }
     }
 
@@ -190,7 +204,11 @@ impl<'a> Supervisor<'a> {
         }
         self.standby = None;
         if was_covering {
-            self.shared.announce(Happening::new("PrimaryServing", false, format!("{}: the primary serves again", self.component)));
+            self.shared.announce(Happening::new(
+                "PrimaryServing",
+                false,
+                format!("{}: the primary serves again", self.component),
+            ));
         }
     }
 
@@ -200,7 +218,9 @@ impl<'a> Supervisor<'a> {
             return;
         }
         match &mut self.door {
-            Some((door, slice)) if !door.is_open() && self.primary.state == Primary::Healthy => slice.withdraw(self.shared, self.master).await,
+            Some((door, slice)) if !door.is_open() && self.primary.state == Primary::Healthy => {
+                slice.withdraw(self.shared, self.master).await
+            }
             Some(_) => {}
             None => self.leases.release_if_orphaned(self.shared, self.master, containers).await,
         }
@@ -209,7 +229,9 @@ impl<'a> Supervisor<'a> {
 
     fn publish(&self, standby_ready: bool, cause: &str) {
         let (serving, reason) = match (self.covering, self.primary.state) {
-            (Some(_), Primary::Healthy) if !cause.starts_with("held") => (Server::Standby, "the new primary is settling".into()),
+            (Some(_), Primary::Healthy) if !cause.starts_with("held") => {
+                (Server::Standby, "the new primary is settling".into())
+            }
             (Some(_), _) => (Server::Standby, cause.into()),
             (None, Primary::Healthy) => (Server::Primary, "healthy".into()),
             (None, _) if self.primary.answers => (Server::Primary, cause.into()),
@@ -222,7 +244,8 @@ impl<'a> Supervisor<'a> {
             }
             (status.serving, status.reason) = (serving, kadm_config::redact(&reason));
             (status.standby_active, status.standby_ready) = (self.standby.is_some(), standby_ready);
-            (status.has_known_good, status.unproven) = (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));
+            (status.has_known_good, status.unproven) =
+                (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));
         });
     }
 

@@ -40,14 +40,17 @@ fn survey(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Ti
     }
     for leaf in leaves {
         let (path, key_path) = paths(leaf.stem);
-        let (certificate, key, ca) = (keystore::bundle(files, &path)?, keystore::key(files, &key_path)?, survey.cas.get(&leaf.ca));
+        let (certificate, key, ca) =
+            (keystore::bundle(files, &path)?, keystore::key(files, &key_path)?, survey.cas.get(&leaf.ca));
         let flaw = match (&certificate, &key, ca) {
             (Some(_), _, None) => return Err(refusal(&path)(format!("its CA, {}, is gone", paths(leaf.ca.stem()).0))),
             (Some(certificate), Some(key), Some(ca)) => flaw(&path, certificate, key, &ca.bundle, &leaf.profile, now)?,
             _ => Some("it or its key is missing".into()),
         };
         match flaw {
-            Some(flaw) if ca.is_some_and(|ca| ca.signer.is_none()) => return Err(cannot_sign(&path, &flaw, leaf.ca.stem())),
+            Some(flaw) if ca.is_some_and(|ca| ca.signer.is_none()) => {
+                return Err(cannot_sign(&path, &flaw, leaf.ca.stem()));
+            }
             Some(_) => survey.new_leaves.push((leaf, key)),
             None => {}
         }
@@ -67,14 +70,15 @@ fn survey(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Ti
 /// Refuses now what [`pki`] and [`kubeconfigs`](crate::kubeconfigs) would refuse later, without making a key.
 pub fn check(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Timestamp) -> Result<()> {
     survey(files, master, wanted, now)?;
-    crate::kubeconfigs::survey(files, master, wanted, now).map(drop)
+    crate::kubeconfigs::survey(files, master, wanted, kadm_config::layout::KUBERNETES_DIR, now).map(drop)
 }
 
 /// Plans the files whose names, such as `etcd-ca`, are `wanted`. Each key is written before its certificate.
 pub fn pki(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Timestamp) -> Result<Plan> {
     let cluster = &master.cluster;
     let Survey { mut cas, new_cas, new_leaves, new_service_account } = survey(files, master, wanted, now)?;
-    let present = new_cas.iter().map(|(_, key)| key).chain(new_leaves.iter().map(|(_, key)| key)).chain(&new_service_account);
+    let present =
+        new_cas.iter().map(|(_, key)| key).chain(new_leaves.iter().map(|(_, key)| key)).chain(&new_service_account);
     let mut fresh = PrivateKey::generate_many(cluster.key_algorithm(), present.filter(|key| key.is_none()).count())?;
     let mut plan = Plan::default();
     let mut key_for = |plan: &mut Plan, stem: &str, existing: Option<PrivateKey>| {
@@ -89,7 +93,12 @@ pub fn pki(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: T
         )
     };
     for (ca, key) in new_cas {
-        let signer = Authority::self_signed(ca.common_name(), key_for(&mut plan, ca.stem(), key)?, now, cluster.config.ca_certificate_validity.0)?;
+        let signer = Authority::self_signed(
+            ca.common_name(),
+            key_for(&mut plan, ca.stem(), key)?,
+            now,
+            cluster.config.ca_certificate_validity.0,
+        )?;
         plan.certificate(cluster.pki(&format!("{}.crt", ca.stem())), signer.certificate.pem());
         cas.insert(ca, StoredCa { bundle: signer.certificate.clone().into(), signer: Some(signer) });
     }
@@ -100,7 +109,12 @@ pub fn pki(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: T
     }
     for (leaf, key) in new_leaves {
         let Some(signer) = cas.get(&leaf.ca).and_then(|ca| ca.signer.as_ref()) else { continue };
-        let certificate = signer.issue(&leaf.profile, &key_for(&mut plan, leaf.stem, key)?, now, cluster.config.certificate_validity.0)?;
+        let certificate = signer.issue(
+            &leaf.profile,
+            &key_for(&mut plan, leaf.stem, key)?,
+            now,
+            cluster.config.certificate_validity.0,
+        )?;
         plan.certificate(cluster.pki(&format!("{}.crt", leaf.stem)), certificate.pem());
     }
     if let Some(key) = new_service_account {

@@ -10,12 +10,17 @@ use kadm_host::Files;
 use kadm_pki::{PrivateKey, signing_request};
 
 /// Plans a key and a `.csr` for each leaf, and a kubeconfig with a key and a `.conf.csr` for each identity.
-pub fn signing_requests(files: &Files, master: &Master) -> Result<Plan> {
+pub fn signing_requests(files: &Files, master: &Master, kubeconfig_folder: &str) -> Result<Plan> {
     let cluster = &master.cluster;
     let (leaves, identities) = (certificates::leaves(master), certificates::identities(master));
     let key_paths = leaves.iter().map(|leaf| cluster.pki(&format!("{}.key", leaf.stem)));
-    if let Some(taken) = key_paths.chain(identities.iter().map(certificates::Identity::path)).find(|path| files.exists(path)) {
-        return Err(Error::input(format!("{taken} exists, and holds a key")).remedy("move it away, or choose other folders"));
+    if let Some(taken) = key_paths
+        .chain(identities.iter().map(|identity| identity.path_in(kubeconfig_folder)))
+        .find(|path| files.exists(path))
+    {
+        return Err(
+            Error::input(format!("{taken} exists, and holds a key")).remedy("move it away, or choose other folders")
+        );
     }
     let mut keys = PrivateKey::generate_many(cluster.key_algorithm(), leaves.len() + identities.len())?.into_iter();
     let authority = keystore::bundle(files, &cluster.pki("ca.crt"))?.map(|bundle| Source::Inline(bundle.pem()));
@@ -35,7 +40,8 @@ pub fn signing_requests(files: &Files, master: &Master) -> Result<Plan> {
             key: Some(Source::Inline(key.pem().into())),
             ..Kubeconfig::default()
         };
-        plan.secret(identity.path(), config.to_yaml()).secret(format!("{}.csr", identity.path()), signing_request(&identity.profile, &key)?);
+        let path = identity.path_in(kubeconfig_folder);
+        plan.secret(&path, config.to_yaml()).secret(format!("{path}.csr"), signing_request(&identity.profile, &key)?);
     }
     Ok(plan)
 }

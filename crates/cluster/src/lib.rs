@@ -5,8 +5,8 @@
 mod api;
 mod connect;
 pub mod etcd;
-mod objects;
 pub mod nodes;
+mod objects;
 pub mod pods;
 mod watch;
 

@@ -9,6 +9,7 @@ pub fn ready_status(node: &Value) -> Option<&str> {
 
 /// The node's own addresses, the primary one first.
 pub fn internal_addresses(node: &Value) -> Vec<std::net::IpAddr> {
-    let addresses = node["status"]["addresses"].as_array().into_iter().flatten().filter(|address| address["type"] == "InternalIP");
+    let addresses =
+        node["status"]["addresses"].as_array().into_iter().flatten().filter(|address| address["type"] == "InternalIP");
     addresses.filter_map(|address| address["address"].as_str()?.parse().ok()).collect()
 }

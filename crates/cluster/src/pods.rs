@@ -10,10 +10,13 @@ pub fn trouble(pod: &Value) -> Option<String> {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
         return Some(format!("{name} is being deleted"));
     }
-    if status["phase"] == "Succeeded" || conditions().any(|condition| condition["type"] == "Ready" && condition["status"] == "True") {
+    if status["phase"] == "Succeeded"
+        || conditions().any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    {
         return None;
     }
-    let waiting = status["containerStatuses"].as_array().into_iter().flatten().map(|container| &container["state"]["waiting"]);
+    let waiting =
+        status["containerStatuses"].as_array().into_iter().flatten().map(|container| &container["state"]["waiting"]);
     let unmet = conditions().filter(|condition| condition["status"] == "False");
     let reason = waiting.chain(unmet).find_map(|state| state["message"].as_str().or(state["reason"].as_str()));
     Some(format!("{name} is not ready: {}", reason.unwrap_or("it has not started")))

@@ -114,7 +114,11 @@ pub struct Identity {
 
 impl Identity {
     pub fn path(&self) -> String {
-        format!("{}/{}.conf", layout::KUBERNETES_DIR, self.name)
+        self.path_in(layout::KUBERNETES_DIR)
+    }
+
+    pub fn path_in(&self, folder: &str) -> String {
+        format!("{}/{}.conf", folder.trim_end_matches('/'), self.name)
     }
 }
 

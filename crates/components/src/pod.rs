@@ -118,7 +118,10 @@ impl Pod {
     pub fn health_server(&self) -> String {
         match self.flag("listen-metrics-urls").and_then(|urls| urls.split(',').next()) {
             Some(url) => url.replace("0.0.0.0", "127.0.0.1"),
-            None => format!("https://{}", SocketAddr::new(self.specific_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), self.port())),
+            None => format!(
+                "https://{}",
+                SocketAddr::new(self.specific_address().unwrap_or(Ipv4Addr::LOCALHOST.into()), self.port())
+            ),
         }
     }
 

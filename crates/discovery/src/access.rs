@@ -36,13 +36,28 @@ pub fn bootstrap_rules(cluster: &Cluster) -> Vec<Value> {
     let mut objects = vec![
         binding(None, "kubeadm:kubelet-bootstrap", "system:node-bootstrapper", &[joiners()]),
         binding(None, "kubeadm:node-autoapprove-bootstrap", &format!("{approval}:nodeclient"), &[joiners()]),
-        binding(None, "kubeadm:node-autoapprove-certificate-rotation", &format!("{approval}:selfnodeclient"), &[group("system:nodes")]),
+        binding(
+            None,
+            "kubeadm:node-autoapprove-certificate-rotation",
+            &format!("{approval}:selfnodeclient"),
+            &[group("system:nodes")],
+        ),
     ];
     objects.extend(grant(None, "kubeadm:get-nodes", &[rule("", &["nodes"], &[], &["get"])], &[joiners()]));
     let read = rule("", &["configmaps"], &["cluster-info"], &["get"]);
-    objects.extend(grant(Some("kube-public"), "kubeadm:bootstrap-signer-clusterinfo", &[read], &[user("system:anonymous")]));
+    objects.extend(grant(
+        Some("kube-public"),
+        "kubeadm:bootstrap-signer-clusterinfo",
+        &[read],
+        &[user("system:anonymous")],
+    ));
     if Release::has_kubelet_client_role(&cluster.version) {
-        objects.push(binding(None, "kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", &[user(KUBELET_CLIENT)]));
+        objects.push(binding(
+            None,
+            "kubeadm:apiserver-kubelet-client",
+            "system:kubelet-api-admin",
+            &[user(KUBELET_CLIENT)],
+        ));
     }
     objects
 }

@@ -24,11 +24,16 @@ fn discovery_secret() -> Locator {
 
 /// Both objects, without what depends on the tokens.
 pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
-    let kubeconfig = Kubeconfig { server: endpoint.url(), authority: Some(Source::Inline(ca.pem())), ..Kubeconfig::default() };
+    let kubeconfig =
+        Kubeconfig { server: endpoint.url(), authority: Some(Source::Inline(ca.pem())), ..Kubeconfig::default() };
     let metadata = json!({"name": "cluster-info", "namespace": "kube-public"});
     [
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"kubeconfig": kubeconfig.to_yaml()}}),
-        secret("clusterinfo", "Opaque", [("ca.pem", ca.pem().into()), ("endpoint-list.json", json!([endpoint.url()]).to_string().into())]),
+        secret(
+            "clusterinfo",
+            "Opaque",
+            [("ca.pem", ca.pem().into()), ("endpoint-list.json", json!([endpoint.url()]).to_string().into())],
+        ),
     ]
 }
 
@@ -36,38 +41,52 @@ pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
 pub async fn follow_tokens(run: &Run, api: &Api, now: Timestamp) -> Result<()> {
     // A version in each patch keeps two commands that run at once from dropping each other's token.
     for _ in 0..10 {
-        let published = (api.get::<Value>(&config_map().path()).await?, api.get::<Value>(&discovery_secret().path()).await?);
+        let published =
+            (api.get::<Value>(&config_map().path()).await?, api.get::<Value>(&discovery_secret().path()).await?);
         let live: Vec<_> = tokens::list(api).await?.into_iter().filter(|token| token.is_live(now)).collect();
         let mut plan = Plan::default();
         let mut patch = |locator, object: &Value, data: Value| {
             if data.as_object().into_iter().flatten().any(|(key, value)| object["data"][key] != *value) {
-                let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": data});
+                let patch =
+                    json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": data});
                 plan.push(Step::Patched(locator, Patch::Merge, patch));
             }
         };
         if let Some(info) = &published.0 {
             let kubeconfig = info["data"]["kubeconfig"].as_str().unwrap_or_default();
-            let old = info["data"].as_object().into_iter().flat_map(|data| data.keys()).filter(|key| key.starts_with(SIGNATURE_PREFIX));
+            let old = info["data"]
+                .as_object()
+                .into_iter()
+                .flat_map(|data| data.keys())
+                .filter(|key| key.starts_with(SIGNATURE_PREFIX));
             let signers = live.iter().filter(|token| token.signs()).map(|issued| &issued.token);
-            let new = signers.map(|token| (format!("{SIGNATURE_PREFIX}{}", token.id()), jws::detached(token, kubeconfig).into()));
+            let new = signers
+                .map(|token| (format!("{SIGNATURE_PREFIX}{}", token.id()), jws::detached(token, kubeconfig).into()));
             patch(config_map(), info, old.map(|key| (key.clone(), Value::Null)).chain(new).collect());
         }
         if let Some(existing) = &published.1 {
             let workers = live.iter().filter(|token| token.joins_workers());
             let map: Value = workers.map(|issued| (issued.token.id().as_str(), issued.token.secret())).collect();
-            patch(discovery_secret(), existing, secret("", "", [("token-map.json", map.to_string().into())])["data"].take());
+            patch(
+                discovery_secret(),
+                existing,
+                secret("", "", [("token-map.json", map.to_string().into())])["data"].take(),
+            );
         }
         match run.apply_to(api, plan).await {
             Err(error) if error.0.is_conflict => {}
             outcome => return outcome.map(drop),
         }
     }
-    Err(kadm_engine::Error::new(kadm_engine::Kind::Cluster, "cluster-info keeps changing").remedy("run the command again"))
+    Err(kadm_engine::Error::new(kadm_engine::Kind::Cluster, "cluster-info keeps changing")
+        .remedy("run the command again"))
 }
 
 /// The endpoints that a joiner should try. A cluster that kubeadm built lists none.
 pub async fn endpoints(api: &Api) -> Result<Vec<Endpoint>> {
     let secret = api.get::<Value>(&discovery_secret().path()).await?.unwrap_or_default();
-    let urls = secret_data(&secret).get("endpoint-list.json").and_then(|json| serde_json::from_slice::<Vec<String>>(json).ok());
+    let urls = secret_data(&secret)
+        .get("endpoint-list.json")
+        .and_then(|json| serde_json::from_slice::<Vec<String>>(json).ok());
     Ok(urls.unwrap_or_default().iter().filter_map(|url| Endpoint::from_url(url).ok()).collect())
 }

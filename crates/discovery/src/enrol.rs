@@ -33,18 +33,32 @@ pub async fn enrol(run: &Run, api: &Api, node: &Node, blank: Kubeconfig) -> Resu
     api.post::<Value>(&locator.collection(), &request).await?;
     let refusal = |request: &Value| {
         let mut conditions = request["status"]["conditions"].as_array()?.iter();
-        Some(conditions.find(|condition| condition["type"] == "Denied" || condition["type"] == "Failed")?["message"].to_string())
+        Some(
+            conditions.find(|condition| condition["type"] == "Denied" || condition["type"] == "Failed")?["message"]
+                .to_string(),
+        )
     };
-    run.watch("the node's certificate", node.timeouts.tls_bootstrap.0, api, &locator.selection(), |requests| match requests {
-        [request] if request["status"]["certificate"].is_string() || refusal(request).is_some() => Progress::Done,
-        [request] if request["status"]["conditions"].is_array() => {
-            Progress::Pending(format!("{name} is approved but not signed; with an external CA, place a kubelet.conf here first"))
+    run.watch("the node's certificate", node.timeouts.tls_bootstrap.0, api, &locator.selection(), |requests| {
+        match requests {
+            [request] if request["status"]["certificate"].is_string() || refusal(request).is_some() => Progress::Done,
+            [request] if request["status"]["conditions"].is_array() => Progress::Pending(format!(
+                "{name} is approved but not signed; with an external CA, place a kubelet.conf here first"
+            )),
+            _ => Progress::Pending(format!(
+                "{name} is not approved; check the controller manager, or run `kubectl certificate approve {name}`"
+            )),
         }
-        _ => Progress::Pending(format!("{name} is not approved; check the controller manager, or run `kubectl certificate approve {name}`")),
     })
     .await?;
     let answered = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
-    let certificate = answered["status"]["certificate"].as_str().and_then(|text| String::from_utf8(STANDARD.decode(text).ok()?).ok());
-    let certificate = certificate.ok_or_else(|| Error::new(Kind::Cluster, "the node's certificate was denied").details(refusal(&answered)))?;
-    Ok(Kubeconfig { user_name: profile.common_name, certificate: Some(Source::Inline(certificate)), key: Some(Source::Inline(key.pem().into())), ..blank })
+    let certificate =
+        answered["status"]["certificate"].as_str().and_then(|text| String::from_utf8(STANDARD.decode(text).ok()?).ok());
+    let certificate = certificate
+        .ok_or_else(|| Error::new(Kind::Cluster, "the node's certificate was denied").details(refusal(&answered)))?;
+    Ok(Kubeconfig {
+        user_name: profile.common_name,
+        certificate: Some(Source::Inline(certificate)),
+        key: Some(Source::Inline(key.pem().into())),
+        ..blank
+    })
 }

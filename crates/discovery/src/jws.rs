@@ -14,7 +14,8 @@ fn header(token: &Token) -> String {
 }
 
 fn signature(token: &Token, payload: &str) -> String {
-    URL_SAFE_NO_PAD.encode(hmac::sign(&key(token), format!("{}.{}", header(token), URL_SAFE_NO_PAD.encode(payload)).as_bytes()))
+    URL_SAFE_NO_PAD
+        .encode(hmac::sign(&key(token), format!("{}.{}", header(token), URL_SAFE_NO_PAD.encode(payload)).as_bytes()))
 }
 
 /// The compact form, without its payload.
@@ -23,5 +24,9 @@ pub fn detached(token: &Token, payload: &str) -> String {
 }
 
 pub fn is_valid(token: &Token, payload: &str, detached_signature: &str) -> bool {
-    aws_lc_rs::constant_time::verify_slices_are_equal(detached(token, payload).as_bytes(), detached_signature.as_bytes()).is_ok()
+    aws_lc_rs::constant_time::verify_slices_are_equal(
+        detached(token, payload).as_bytes(),
+        detached_signature.as_bytes(),
+    )
+    .is_ok()
 }

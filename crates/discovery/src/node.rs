@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use kadm_cluster::{Api, Locator, Patch, nodes::{internal_addresses, ready_status}};
+use kadm_cluster::{
+    Api, Locator, Patch,
+    nodes::{internal_addresses, ready_status},
+};
 use kadm_config::{Cluster, Master, Node, layout, release::Gate};
 use kadm_engine::{Error, Progress, Result, Run, Step};
 use kadm_host::systemd::{self, KUBELET, Verb};
@@ -11,13 +14,14 @@ use serde_json::{Value, json};
 /// A kubelet that has run this long without a Node will not make one: it registers only as it starts.
 const REGISTRATION_WINDOW: Duration = Duration::from_secs(30);
 
-
-
 /// Waits until the kubelet has registered the node and reports on it.
 pub async fn wait_until_registered(run: &Run, api: &Api, node: &Node) -> Result<()> {
     let locator = Locator::node(&node.name);
     let long_ago = |started: jiff::Timestamp| started + REGISTRATION_WINDOW < kadm_host::now();
-    if api.get::<Value>(&locator.path()).await?.is_none() && !api.is_absent() && systemd::unit(KUBELET).await?.started.is_some_and(long_ago) {
+    if api.get::<Value>(&locator.path()).await?.is_none()
+        && !api.is_absent()
+        && systemd::unit(KUBELET).await?.started.is_some_and(long_ago)
+    {
         run.apply(Step::Service(Verb::Restart, KUBELET)).await?;
     }
     run.watch("the node to register", node.timeouts.kubelet.0, api, &locator.selection(), |nodes| {
@@ -68,7 +72,8 @@ fn marks(master: &Master, node: &Value) -> Value {
             None => taints.push(wanted),
         }
     }
-    let labels = json!({layout::CONTROL_PLANE_LABEL: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""});
+    let labels =
+        json!({layout::CONTROL_PLANE_LABEL: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""});
     json!({"metadata": {"labels": labels, "resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}})
 }
 

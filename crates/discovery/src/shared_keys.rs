@@ -27,7 +27,11 @@ fn shared_files(cluster: &Cluster) -> Vec<(String, Option<String>)> {
     match &cluster.config.etcd.external {
         None => names.extend(["etcd/ca.crt", "etcd/ca.key"]),
         Some(etcd) => {
-            let external = [("external-etcd-ca.crt", &etcd.ca_file), ("external-etcd.crt", &etcd.cert_file), ("external-etcd.key", &etcd.key_file)];
+            let external = [
+                ("external-etcd-ca.crt", &etcd.ca_file),
+                ("external-etcd.crt", &etcd.cert_file),
+                ("external-etcd.key", &etcd.key_file),
+            ];
             files.extend(external.map(|(name, path)| (name.to_owned(), path.as_ref().map(ToString::to_string))));
         }
     }
@@ -36,20 +40,30 @@ fn shared_files(cluster: &Cluster) -> Vec<(String, Option<String>)> {
 }
 
 fn cipher(key: &CertificateKey) -> Result<LessSafeKey> {
-    UnboundKey::new(&AES_256_GCM, &key.0).map(LessSafeKey::new).map_err(|_| Error::input("the certificate key cannot be used"))
+    UnboundKey::new(&AES_256_GCM, &key.0)
+        .map(LessSafeKey::new)
+        .map_err(|_| Error::input("the certificate key cannot be used"))
 }
 
 /// The nonce, then the ciphertext with its tag.
 fn seal(key: &CertificateKey, mut content: Vec<u8>) -> Result<Vec<u8>> {
     let nonce = kadm_host::random::<NONCE_LEN>()?;
     let sealed = cipher(key)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut content);
-    sealed.map(|()| [nonce.as_slice(), &content].concat()).map_err(|_| Error::input("the shared keys cannot be encrypted"))
+    sealed
+        .map(|()| [nonce.as_slice(), &content].concat())
+        .map_err(|_| Error::input("the shared keys cannot be encrypted"))
 }
 
 /// Uploads the keys for two hours: the Secret belongs to a token that can do nothing but expire.
 pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKey, now: Timestamp) -> Result<()> {
     let description = Some("Proxy for managing TTL for the kubeadm-certs secret".into());
-    let wanted = BootstrapToken { description, ttl: Some(GoDuration::hours(2)), usages: Vec::new(), groups: Vec::new(), ..Default::default() };
+    let wanted = BootstrapToken {
+        description,
+        ttl: Some(GoDuration::hours(2)),
+        usages: Vec::new(),
+        groups: Vec::new(),
+        ..Default::default()
+    };
     let timer = Issued::new(&wanted, now)?;
     let mut data = Vec::new();
     let files = shared_files(cluster);
@@ -64,6 +78,11 @@ pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKe
     if let (Some(name), Some(uid)) = (owner["metadata"]["name"].as_str(), owner["metadata"]["uid"].as_str()) {
         keys["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid}]);
     }
-    let access = grant(Some("kube-system"), "kubeadm:kubeadm-certs", &[rule("", &["secrets"], &[SECRET], &["get"])], &[joiners()]);
+    let access = grant(
+        Some("kube-system"),
+        "kubeadm:kubeadm-certs",
+        &[rule("", &["secrets"], &[SECRET], &["get"])],
+        &[joiners()],
+    );
     run.apply_to(api, Plan::objects([keys].into_iter().chain(access))).await.map(drop)
 }

@@ -2,11 +2,7 @@
 
 use kadm_cluster::{Api, Locator};
 use kadm_components::rbac::{grant, group, rule};
-use kadm_config::{
-    Cluster, Facts, Input, Kind, KubeletConfig, Strictness,
-    documents::KadmConfiguration,
-    yaml,
-};
+use kadm_config::{Cluster, Facts, Input, Kind, KubeletConfig, Strictness, documents::KadmConfiguration, yaml};
 use kadm_engine::{Error, Result};
 use serde_json::{Value, json};
 
@@ -18,7 +14,10 @@ const KUBELET: &str = "kubelet-config";
 fn shared_with_nodes(name: &str, role: &str, data: Value) -> Vec<Value> {
     let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": "kube-system"}, "data": data});
     let read = rule("", &["configmaps"], &[name], &["get"]);
-    [config_map].into_iter().chain(grant(Some("kube-system"), role, &[read], &[joiners(), group("system:nodes")])).collect()
+    [config_map]
+        .into_iter()
+        .chain(grant(Some("kube-system"), role, &[read], &[joiners(), group("system:nodes")]))
+        .collect()
 }
 
 /// `kubeadm-config`. kadm's own document goes under a second key, which kubeadm does not read.
@@ -45,7 +44,8 @@ pub async fn read(api: &Api) -> Result<Cluster> {
         config_map.map(|mut config_map| config_map["data"].take()).ok_or_else(missing)
     };
     let (kubeadm, kubelet) = tokio::try_join!(data(KUBEADM), data(KUBELET))?;
-    let texts = [&kubeadm[Kind::Cluster.name()], &kubeadm[Kind::Kadm.name()]].map(|text| text.as_str().unwrap_or_default());
+    let texts =
+        [&kubeadm[Kind::Cluster.name()], &kubeadm[Kind::Kadm.name()]].map(|text| text.as_str().unwrap_or_default());
     let input = Input::parse("ConfigMap kubeadm-config", texts.join("\n---\n").as_bytes())?;
     let mut documents = input.load(&[Kind::Cluster, Kind::Kadm], Strictness::Warn)?;
     if !documents.has(Kind::Kadm) {
@@ -54,7 +54,10 @@ pub async fn read(api: &Api) -> Result<Cluster> {
     let facts = Facts::default();
     let family = documents.cluster.networking.service_subnet.nth(1);
     let mut cluster = documents.cluster_at(documents.version(&facts)?, family, &facts);
-    cluster.kubelet = KubeletConfig(yaml::read_one("ConfigMap kubelet-config", kubelet["kubelet"].as_str().unwrap_or_default().as_bytes())?);
+    cluster.kubelet = KubeletConfig(yaml::read_one(
+        "ConfigMap kubelet-config",
+        kubelet["kubelet"].as_str().unwrap_or_default().as_bytes(),
+    )?);
     if !cluster.kubelet.0.is_object() {
         return Err(Error::input("ConfigMap kubelet-config holds no KubeletConfiguration"));
     }

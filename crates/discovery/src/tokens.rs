@@ -77,8 +77,15 @@ impl Issued {
             token: format!("{}.{}", text("token-id")?, text("token-secret")?).parse().ok()?,
             description: text("description"),
             expires: text("expiration").map(|end| end.parse()).transpose().ok()?,
-            usages: USAGES.into_iter().filter(|usage| text(&format!("usage-bootstrap-{usage}")).is_some_and(|on| on == "true")).collect(),
-            groups: text("auth-extra-groups").unwrap_or_default().split(',').filter_map(|group| group.parse().ok()).collect(),
+            usages: USAGES
+                .into_iter()
+                .filter(|usage| text(&format!("usage-bootstrap-{usage}")).is_some_and(|on| on == "true"))
+                .collect(),
+            groups: text("auth-extra-groups")
+                .unwrap_or_default()
+                .split(',')
+                .filter_map(|group| group.parse().ok())
+                .collect(),
         })
     }
 }
@@ -91,7 +98,8 @@ pub async fn list(api: &Api) -> Result<Vec<Issued>> {
 /// Makes a new token usable at once, without waiting for the controller manager to sign with it.
 pub async fn create(run: &Run, api: &Api, token: &Issued, now: Timestamp) -> Result<()> {
     if api.get::<Value>(&locator(token.token.id()).path()).await?.is_some() {
-        return Err(Error::input(format!("a token with the id {} exists", token.token.id())).remedy("delete it first, or give another"));
+        return Err(Error::input(format!("a token with the id {} exists", token.token.id()))
+            .remedy("delete it first, or give another"));
     }
     run.apply_to(api, Plan::objects([token.secret()])).await?;
     cluster_info::follow_tokens(run, api, now).await

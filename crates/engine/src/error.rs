@@ -42,7 +42,13 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 impl Error {
     pub fn new(kind: Kind, message: impl fmt::Display) -> Self {
-        Self(Box::new(Failure { kind, message: message.to_string(), details: Vec::new(), remedy: None, is_conflict: false }))
+        Self(Box::new(Failure {
+            kind,
+            message: message.to_string(),
+            details: Vec::new(),
+            remedy: None,
+            is_conflict: false,
+        }))
     }
 
     pub fn input(message: impl fmt::Display) -> Self {

@@ -101,6 +101,10 @@ impl Run {
             }
             Step::Object(locator, object) => self.object(api, locator, Patch::Apply, object).await,
             Step::Patched(locator, kind, patch) => self.replacing().object(api, locator, *kind, patch).await,
+            Step::NoEtcdMember(member) => {
+                let etcd = kadm_cluster::etcd::Etcd(api.clone());
+                self.change(Action::Remove, format!("etcd member {}", member.name), etcd.remove(member)).await
+            }
             Step::NoObject(locator) => match api.get::<Value>(&locator.path()).await? {
                 Some(live) if live["metadata"]["deletionTimestamp"].is_null() => {
                     self.change(Action::Remove, locator, async { api.delete(&locator.path()).await.map(drop) }).await

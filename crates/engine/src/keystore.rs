@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
-use kadm_components::{Situation, certificates::{Ca, SIGNER_FILE}};
+use kadm_components::{
+    Situation,
+    certificates::{Ca, SIGNER_FILE},
+};
 use kadm_config::{Cluster, Master};
 use kadm_host::Files;
 use kadm_pki::{Authority, Bundle, PrivateKey};
@@ -11,7 +14,10 @@ use crate::{Error, Result};
 
 /// Turns a fault in a file into a refusal.
 pub fn refusal<E: Display>(path: &str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::input(format!("{path}: {cause}")).remedy("put the right file there, or move this one away; kadm never replaces it")
+    move |cause| {
+        Error::input(format!("{path}: {cause}"))
+            .remedy("put the right file there, or move this one away; kadm never replaces it")
+    }
 }
 
 pub fn bundle(files: &Files, path: &str) -> Result<Option<Bundle>> {
@@ -34,13 +40,15 @@ impl StoredCa {
     pub fn load(files: &Files, cluster: &Cluster, ca: Ca) -> Result<Option<Self>> {
         let (path, key_path) = (cluster.pki(&format!("{}.crt", ca.stem())), cluster.pki(&format!("{}.key", ca.stem())));
         let Some(bundle) = bundle(files, &path)? else { return Ok(None) };
-        let signer = key(files, &key_path)?.map(|key| Authority::new(&bundle, key).map_err(refusal(&key_path))).transpose()?;
+        let signer =
+            key(files, &key_path)?.map(|key| Authority::new(&bundle, key).map_err(refusal(&key_path))).transpose()?;
         Ok(Some(Self { bundle, signer }))
     }
 
     pub fn require(files: &Files, cluster: &Cluster, ca: Ca) -> Result<Self> {
         Self::load(files, cluster, ca)?.ok_or_else(|| {
-            Error::input(format!("{}.crt does not exist", cluster.pki(ca.stem()))).remedy("run `kadm phase certs` first")
+            Error::input(format!("{}.crt does not exist", cluster.pki(ca.stem())))
+                .remedy("run `kadm phase certs` first")
         })
     }
 }
@@ -48,5 +56,9 @@ impl StoredCa {
 /// What the PKI on the disk means for the manifests.
 pub fn situation(files: &Files, master: &Master) -> Situation {
     let exists = |name| files.exists(master.cluster.pki(name));
-    Situation { external_ca: exists("ca.crt") && !exists("ca.key"), signer_apart: exists(SIGNER_FILE), etcd_peers: Vec::new() }
+    Situation {
+        external_ca: exists("ca.crt") && !exists("ca.key"),
+        signer_apart: exists(SIGNER_FILE),
+        etcd_peers: Vec::new(),
+    }
 }

@@ -32,6 +32,8 @@ pub enum Step {
     Object(Locator, Value),
     Patched(Locator, Patch, Value),
     NoObject(Locator),
+    /// This one goes to etcd's client, not to the API's.
+    NoEtcdMember(kadm_cluster::etcd::Member),
 }
 
 /// The wanted state, as plain data. Steps are carried out in order, but neighbours that need no order run together.

@@ -16,23 +16,42 @@ pub fn manifest(files: &Files, component: Component) -> Result<Option<Pod>> {
 pub fn cri_socket(files: &Files) -> Option<CriSocket> {
     let flags = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
     let flag = flags.split(['"', ' ']).find_map(|word| word.strip_prefix("--container-runtime-endpoint="));
-    let config = || yaml::read_one("", &files.read(layout::KUBELET_CONFIG).ok()??).ok()?["containerRuntimeEndpoint"].as_str()?.parse().ok();
+    let config = || {
+        yaml::read_one("", &files.read(layout::KUBELET_CONFIG).ok()??).ok()?["containerRuntimeEndpoint"]
+            .as_str()?
+            .parse()
+            .ok()
+    };
     flag.and_then(|socket| socket.parse().ok()).or_else(config)
+}
+
+fn api_server(files: &Files) -> Result<Pod> {
+    let missing =
+        || Error::input(format!("this machine is no master: {} does not exist", Component::ApiServer.manifest_path()));
+    manifest(files, Component::ApiServer)?.ok_or_else(|| missing().remedy("run `kadm init`"))
+}
+
+pub fn check_is_master(files: &Files) -> Result<()> {
+    api_server(files).map(drop)
 }
 
 /// The master that the files on this machine describe, in the cluster that `cluster` describes.
 pub async fn master(files: &Files, cluster: Cluster) -> Result<Master> {
-    let path = Component::ApiServer.manifest_path();
-    let server = manifest(files, Component::ApiServer)?;
-    let server = server.ok_or_else(|| Error::input(format!("this machine is no master: {path} does not exist")).remedy("run `kadm init`"))?;
+    let (path, server) = (Component::ApiServer.manifest_path(), api_server(files)?);
     let address = server.flag("advertise-address").and_then(|address| address.parse().ok());
-    let address = address.ok_or_else(|| Error::input(format!("{path} has no --advertise-address")).remedy("add it, with this machine's address"))?;
+    let address = address.ok_or_else(|| {
+        Error::input(format!("{path} has no --advertise-address")).remedy("add it, with this machine's address")
+    })?;
     let mut documents = Documents::default();
     let registration = &mut documents.init.node_registration;
     registration.cri_socket = cri_socket(files);
     registration.name = node_name(files);
     let facts = facts::gather(registration.cri_socket.as_ref()).await;
-    Ok(Master { cluster, node: documents.node(Kind::Init, &facts, Patches::default())?, api: SocketAddr::new(address, server.port()) })
+    Ok(Master {
+        cluster,
+        node: documents.node(Kind::Init, &facts, Patches::default())?,
+        api: SocketAddr::new(address, server.port()),
+    })
 }
 
 /// The name in the kubelet's certificate.

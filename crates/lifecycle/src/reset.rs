@@ -1,10 +1,13 @@
 //! Removes what kadm, or kubeadm, made on this node.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use kadm_components::certificates::SIGNER_FILE;
-use kadm_config::{AbsolutePath, Component, CriSocket, documents::UnmountFlag, layout};
-use kadm_engine::{Plan, Result, Run, Step, record::Record};
+use kadm_config::{AbsolutePath, Component, CriSocket, Master, documents::UnmountFlag, layout};
+use kadm_engine::{Plan, Result, Run, Step, connect, record::Record};
 use kadm_host::{
     Files,
     cri::Runtime,
@@ -44,9 +47,24 @@ pub async fn stop_agent(run: &Run) -> Result<()> {
 
 /// Removes etcd's data, but only where this node's own files say that it is.
 pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
-    let from_manifest = adopt::manifest(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
+    let from_manifest =
+        adopt::manifest(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
     let from_record = || Some(record?.master()?.master.cluster.local_etcd()?.data_dir.to_string());
-    from_manifest.or_else(from_record).map(|folder| Step::Absent(Path::new(&folder).join("member"))).into_iter().collect()
+    from_manifest
+        .or_else(from_record)
+        .map(|folder| Step::Absent(Path::new(&folder).join("member")))
+        .into_iter()
+        .collect()
+}
+
+/// Takes this master out of etcd, unless it is the last member.
+pub async fn leave_etcd(run: &Run, master: &Master, limit: Duration) -> Result<()> {
+    let etcd = connect::etcd(&run.files, master).await?;
+    let members = etcd.members().await?;
+    let own = members.iter().find(|member| member.name == master.node.name.as_str()).filter(|_| members.len() > 1);
+    run.apply_to(&etcd.0.with_patience(limit), own.cloned().map(Step::NoEtcdMember).into_iter().collect::<Plan>())
+        .await
+        .map(drop)
 }
 
 /// Stops the kubelet and removes every pod.
@@ -69,14 +87,17 @@ pub async fn stop_pods(run: &Run, socket: &CriSocket) -> Result<()> {
 /// Removes the files. The record goes last, so that a reset that is killed still knows its way the next time.
 pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup) -> Result<()> {
     let files = &run.files;
-    let unmounts = mounts::inside(Path::new(layout::KUBELET_DIR))?.into_iter().map(|mount| Step::Unmounted(mount, cleanup.unmount_flags.clone()));
+    let unmounts = mounts::inside(Path::new(layout::KUBELET_DIR))?
+        .into_iter()
+        .map(|mount| Step::Unmounted(mount, cleanup.unmount_flags.clone()));
     for unmount in unmounts {
         if let Err(error) = run.apply(unmount).await {
             run.warn(error);
         }
     }
     let mut paths: Vec<PathBuf> = files.list(layout::KUBELET_DIR)?;
-    let components = Component::ALL.into_iter().flat_map(|component| [component.manifest_path(), component.standby_manifest_path()]);
+    let components =
+        Component::ALL.into_iter().flat_map(|component| [component.manifest_path(), component.standby_manifest_path()]);
     paths.extend(components.map(PathBuf::from));
     let kubeconfigs = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
     paths.extend(kubeconfigs.map(|name| Path::new(layout::KUBERNETES_DIR).join(format!("{name}.conf"))));
@@ -95,9 +116,15 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
 fn pki_files(record: Option<&Record>, cleanup: &Cleanup) -> Vec<PathBuf> {
     let config = record.map(|record| &record.cluster().config);
     let recorded = config.map(|config| config.certificates_dir.as_str());
-    let folders = cleanup.certificates_dir.as_ref().map_or_else(|| vec![recorded.unwrap_or(layout::PKI_DIR), layout::PKI_DIR], |given| vec![given.as_str()]);
+    let folders = cleanup
+        .certificates_dir
+        .as_ref()
+        .map_or_else(|| vec![recorded.unwrap_or(layout::PKI_DIR), layout::PKI_DIR], |given| vec![given.as_str()]);
     let external_etcd = config.is_some_and(|config| config.etcd.external.is_some());
     let stems = PKI_STEMS.into_iter().filter(|stem| !(external_etcd && stem.contains("etcd")));
-    let names: Vec<_> = stems.flat_map(|stem| ["crt", "key", "pub"].map(|end| format!("{stem}.{end}"))).chain([SIGNER_FILE.into()]).collect();
+    let names: Vec<_> = stems
+        .flat_map(|stem| ["crt", "key", "pub"].map(|end| format!("{stem}.{end}")))
+        .chain([SIGNER_FILE.into()])
+        .collect();
     folders.into_iter().flat_map(|folder| names.iter().map(move |name| Path::new(folder).join(name))).collect()
 }

@@ -116,7 +116,11 @@ impl Report {
         (self.agent, problem) = match agent::status().await {
             Ok(status) => {
                 self.components = status.components;
-                if status.paused { (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that")) } else { (AgentState::Running, None) }
+                if status.paused {
+                    (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that"))
+                } else {
+                    (AgentState::Running, None)
+                }
             }
             Err(_) => (AgentState::Down, Some("the agent does not answer; see `systemctl status kadm-agent`")),
         };
@@ -132,16 +136,20 @@ impl Report {
         for status in &mut self.components {
             if status.serving != Server::Primary
                 && self.self_hosted
-                && let Some(trouble) = workload_trouble(api.filter(|_| self.nodes.is_some()), status.component, &self.node).await
+                && let Some(trouble) =
+                    workload_trouble(api.filter(|_| self.nodes.is_some()), status.component, &self.node).await
             {
                 status.reason = format!("{}; {trouble}", status.reason);
             }
             match status.serving {
                 Server::Primary if self.self_hosted && !status.has_known_good => {
-                    self.problems.push(format!("{} has no known-good spec, so it would not outlive a reboot", status.component));
+                    self.problems
+                        .push(format!("{} has no known-good spec, so it would not outlive a reboot", status.component));
                 }
                 Server::Primary => {}
-                Server::Standby => self.problems.push(format!("{} is served by its standby: {}", status.component, status.reason)),
+                Server::Standby => {
+                    self.problems.push(format!("{} is served by its standby: {}", status.component, status.reason))
+                }
                 Server::Nobody => self.problems.push(format!("{} is down: {}", status.component, status.reason)),
             }
         }
@@ -149,7 +157,11 @@ impl Report {
 
     async fn list_nodes(&mut self, api: &Api) {
         // A kubelet may read only its own Node.
-        let path = if self.role == "master" { "/api/v1/nodes?resourceVersion=0".into() } else { kadm_cluster::Locator::node(&self.node).selection() };
+        let path = if self.role == "master" {
+            "/api/v1/nodes?resourceVersion=0".into()
+        } else {
+            kadm_cluster::Locator::node(&self.node).selection()
+        };
         let nodes = match api.list::<Value>(&path).await {
             Ok(nodes) => nodes,
             Err(error) => return self.problems.push(format!("the API does not answer: {error}")),
@@ -161,9 +173,13 @@ impl Report {
             version: node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default().into(),
         };
         let nodes = self.nodes.insert(nodes.iter().map(describe).collect());
-        self.problems.extend(nodes.iter().filter(|node| !node.ready).map(|node| format!("node {} is not Ready", node.name)));
+        self.problems
+            .extend(nodes.iter().filter(|node| !node.ready).map(|node| format!("node {} is not Ready", node.name)));
         if nodes.iter().all(|node| node.name != self.node.as_str()) {
-            self.problems.push(format!("the Node {} is gone; running the same `kadm init` or `kadm join` again brings it back", self.node));
+            self.problems.push(format!(
+                "the Node {} is gone; running the same `kadm init` or `kadm join` again brings it back",
+                self.node
+            ));
         }
     }
 
@@ -176,21 +192,35 @@ impl Report {
         match asked.await {
             Err(error) => self.problems.push(format!("etcd is down: {}", error.0.message)),
             Ok((status, members)) => {
-                report.leader = members.iter().find(|member| member.id == status.leader).map(|member| member.name.clone());
+                report.leader =
+                    members.iter().find(|member| member.id == status.leader).map(|member| member.name.clone());
                 report.healthy = report.leader.is_some() && status.errors.is_empty();
-                (report.version, report.members) = (status.version, members.into_iter().map(|member| member.name).collect());
+                (report.version, report.members) =
+                    (status.version, members.into_iter().map(|member| member.name).collect());
                 if !report.healthy {
-                    self.problems.push(format!("etcd is not healthy: {}", status.errors.first().map_or("it has no leader", String::as_str)));
+                    self.problems.push(format!(
+                        "etcd is not healthy: {}",
+                        status.errors.first().map_or("it has no leader", String::as_str)
+                    ));
                 }
             }
         }
     }
 
     fn check_expiry(&mut self, files: &Files, master: &Master, now: Timestamp) {
-        let all = expiry::expiries(files, master).map_err(|error| self.problems.push(error.0.message)).unwrap_or_default();
-        let nearest = all.into_iter().filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name })).min_by_key(|found| found.expires);
-        if let Some(ExpiryReport { name, expires }) = nearest.as_ref().filter(|nearest| nearest.expires < now + EXPIRY_WARNING) {
-            self.problems.push(format!("the certificate {name} {} at {expires}", if *expires < now { "expired" } else { "expires" }));
+        let all =
+            expiry::expiries(files, master).map_err(|error| self.problems.push(error.0.message)).unwrap_or_default();
+        let nearest = all
+            .into_iter()
+            .filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name }))
+            .min_by_key(|found| found.expires);
+        if let Some(ExpiryReport { name, expires }) =
+            nearest.as_ref().filter(|nearest| nearest.expires < now + EXPIRY_WARNING)
+        {
+            self.problems.push(format!(
+                "the certificate {name} {} at {expires}",
+                if *expires < now { "expired" } else { "expires" }
+            ));
         }
         self.nearest_expiry = nearest;
     }
@@ -211,7 +241,17 @@ async fn probe(files: &Files, component: Component, now: Timestamp) -> Component
         Err(error) => (Server::Nobody, error.0.message),
     };
     let has_known_good = good.is_some();
-    ComponentStatus { component, serving, reason, since: now, standby_active: standby_ready, standby_ready, has_known_good, unproven: None, handovers: 0 }
+    ComponentStatus {
+        component,
+        serving,
+        reason,
+        since: now,
+        standby_active: standby_ready,
+        standby_ready,
+        has_known_good,
+        unproven: None,
+        handovers: 0,
+    }
 }
 
 /// What the cluster knows about a primary that the runtime does not, such as an image that cannot be pulled.

@@ -46,7 +46,8 @@ pub fn rotating(node: &Node, config: Kubeconfig) -> Result<Plan> {
     let dated = format!("{folder}/kubelet-client-{}.pem", issued.strftime("%Y-%m-%d-%H-%M-%S"));
     let current = format!("{folder}/kubelet-client-current.pem");
     let mut plan = Plan::default();
-    plan.secret(&dated, format!("{}\n{key}", certificate.trim_end())).push(Step::Link { path: current.clone(), target: dated });
+    plan.secret(&dated, format!("{}\n{key}", certificate.trim_end()))
+        .push(Step::Link { path: current.clone(), target: dated });
     let stored = Some(Source::File(current));
     plan.secret(layout::KUBELET_CONF, Kubeconfig { certificate: stored.clone(), key: stored, ..config }.to_yaml());
     Ok(plan)
@@ -71,10 +72,14 @@ pub async fn start(run: &Run, node: &Node, changed: bool) -> Result<()> {
         // A new kubelet forgets its back-off, which for a component that was just mended can be minutes long.
         let containers = Runtime::at(&node.cri_socket).control_plane().await.unwrap_or_default();
         let is_replaced = |component| containers.iter().any(|other| other.component == component && other.is_running());
-        restart |= containers.iter().any(|found| found.origin == Origin::Static && found.state == State::Exited && !is_replaced(found.component));
+        restart |= containers.iter().any(|found| {
+            found.origin == Origin::Static && found.state == State::Exited && !is_replaced(found.component)
+        });
     }
     let enable = (!run.keep_existing).then_some(Step::Service(Verb::Enable, KUBELET));
-    run.apply(enable.into_iter().chain(restart.then_some(Step::Service(Verb::Restart, KUBELET))).collect::<Plan>()).await.map(drop)
+    run.apply(enable.into_iter().chain(restart.then_some(Step::Service(Verb::Restart, KUBELET))).collect::<Plan>())
+        .await
+        .map(drop)
 }
 
 /// A lookout for what the kubelet does from its last start on.
@@ -86,8 +91,10 @@ pub async fn lookout(node: &Node) -> Result<Lookout> {
 pub async fn wait_until_healthy(run: &Run, cluster: &Cluster, node: &Node, lookout: &mut Lookout) -> Result<()> {
     let config = kubelet::configuration(cluster, node)?;
     let extra = &node.registration.kubelet_extra_args;
-    let port = extra.get("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64()).unwrap_or(0);
-    let address = extra.get("healthz-bind-address").or(config["healthzBindAddress"].as_str()).and_then(|text| text.parse().ok());
+    let port =
+        extra.get("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64()).unwrap_or(0);
+    let address =
+        extra.get("healthz-bind-address").or(config["healthzBindAddress"].as_str()).and_then(|text| text.parse().ok());
     let (Some(address), Ok(port @ 1..)) = (address, u16::try_from(port)) else { return Ok(()) };
     let health = Api::anonymous(&format!("http://{}", std::net::SocketAddr::new(address, port)))?;
     run.wait("the kubelet", node.timeouts.kubelet.0, async || {

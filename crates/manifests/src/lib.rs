@@ -5,16 +5,17 @@
 pub mod kubelet;
 mod ready;
 
-use kadm_components::{Pod, Situation,  static_pod};
+use kadm_components::{Pod, Situation, static_pod};
 use kadm_config::{Component, Master, layout};
 use kadm_engine::{Plan, Result, Step};
 use kadm_host::Mode;
 pub use ready::wait_for_control_plane;
 
-
-
 pub fn pods(master: &Master, components: &[Component], situation: &Situation) -> Result<Vec<Pod>> {
-    Ok(components.iter().map(|component| static_pod(master, *component, situation)).collect::<std::result::Result<_, _>>()?)
+    Ok(components
+        .iter()
+        .map(|component| static_pod(master, *component, situation))
+        .collect::<std::result::Result<_, _>>()?)
 }
 
 pub fn plan(master: &Master, pods: &[Pod]) -> Plan {

@@ -37,7 +37,9 @@ pub async fn wait_for_control_plane(run: &Run, master: &Master) -> Result<()> {
     let api_server = Probe::at(files, Component::ApiServer, &own_server(master, &pods))?;
     let mut pending = vec![(Component::ApiServer, api_server)];
     if master.cluster.gate(Gate::WaitForAllControlPlaneComponents) {
-        for pod in pods.iter().filter(|pod| matches!(pod.component(), Component::ControllerManager | Component::Scheduler)) {
+        for pod in
+            pods.iter().filter(|pod| matches!(pod.component(), Component::ControllerManager | Component::Scheduler))
+        {
             pending.push((pod.component(), Probe::of(files, pod)?));
         }
     }
@@ -80,7 +82,8 @@ async fn wait_for_endpoint(run: &Run, master: &Master) -> Result<()> {
         };
         let failure = format!("the API server is ready, but not at controlPlaneEndpoint {endpoint}: {message}");
         if sure && !run.patient {
-            let remedy = format!("point that endpoint at {}, or correct it, then run the same command again", master.api);
+            let remedy =
+                format!("point that endpoint at {}, or correct it, then run the same command again", master.api);
             return Err(Error::new(Kind::Cluster, failure).remedy(remedy));
         }
         if start.elapsed() >= ENDPOINT_PATIENCE && !std::mem::replace(&mut warned, true) {

@@ -15,7 +15,8 @@ pub async fn pull_images(run: &Run, node: &Node, mut images: Vec<String>) -> Res
         images.iter_mut().filter(|image| image.contains("/pause:")).for_each(|pause| pause.clone_from(&actual));
     }
     let pull = async |image: &String| {
-        let present = registration.image_pull_policy == PullPolicy::IfNotPresent && runtime.has_image(image).await.unwrap_or(false);
+        let present = registration.image_pull_policy == PullPolicy::IfNotPresent
+            && runtime.has_image(image).await.unwrap_or(false);
         if present { Ok(false) } else { run.apply(Step::Image(node.cri_socket.clone(), image.clone())).await }
     };
     let mut failures = Vec::new();

@@ -14,13 +14,25 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
         None => vec![layout::KUBELET_CONF.into(), layout::BOOTSTRAP_KUBELET_CONF.into()],
     };
     for path in paths.iter().filter(|path| files.exists(path)) {
-        findings.fail(path_check("FileAvailable", path), format!("{path} is left from another cluster"), "run `kadm reset` to remove that cluster");
+        findings.fail(
+            path_check("FileAvailable", path),
+            format!("{path} is left from another cluster"),
+            "run `kadm reset` to remove that cluster",
+        );
     }
     let Some(etcd) = candidate.master.and(candidate.cluster.local_etcd()) else { return };
     let folder = etcd.data_dir.as_str();
     // A disk of its own for etcd has a lost+found, and nothing else.
     if files.list(folder).unwrap_or_default().iter().any(|entry| !entry.ends_with("lost+found")) {
-        let what = if files.exists(etcd.data_dir.child("member")) { "holds another cluster's etcd data" } else { "is not empty" };
-        findings.fail(path_check("DirAvailable", folder), format!("{folder} {what}"), "move it away, or choose another etcd.local.dataDir");
+        let what = if files.exists(etcd.data_dir.child("member")) {
+            "holds another cluster's etcd data"
+        } else {
+            "is not empty"
+        };
+        findings.fail(
+            path_check("DirAvailable", folder),
+            format!("{folder} {what}"),
+            "move it away, or choose another etcd.local.dataDir",
+        );
     }
 }

@@ -21,16 +21,24 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
         }
         let memory = read("/proc/meminfo").split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok());
         if let Some(mib) = memory.map(|kib| kib / 1024).filter(|mib| *mib < 1700) {
-            findings.fail("Mem", format!("a master needs 1700 MiB of memory, and this machine has {mib}"), "give it more");
+            findings.fail(
+                "Mem",
+                format!("a master needs 1700 MiB of memory, and this machine has {mib}"),
+                "give it more",
+            );
         }
     }
     let config = kubelet::configuration(candidate.cluster, candidate.node)?;
-    let is_off = |field: &str, flag: &str| config[field] == false || candidate.node.registration.kubelet_extra_args.get(flag) == Some("false");
+    let is_off = |field: &str, flag: &str| {
+        config[field] == false || candidate.node.registration.kubelet_extra_args.get(flag) == Some("false")
+    };
     if read("/proc/swaps").lines().count() > 1 && !is_off("failSwapOn", "fail-swap-on") {
-        let remedy = "run `swapoff -a` and take swap out of /etc/fstab, or set `failSwapOn: false` in the KubeletConfiguration";
+        let remedy =
+            "run `swapoff -a` and take swap out of /etc/fstab, or set `failSwapOn: false` in the KubeletConfiguration";
         findings.fail("Swap", "swap is on, so the kubelet would not start", remedy);
     }
-    let refuses_v1 = config["failCgroupV1"] == true || (candidate.cluster.release().refuses_cgroup_v1 && !is_off("failCgroupV1", "fail-cgroupv1"));
+    let refuses_v1 = config["failCgroupV1"] == true
+        || (candidate.cluster.release().refuses_cgroup_v1 && !is_off("failCgroupV1", "fail-cgroupv1"));
     cgroups(files, refuses_v1, findings);
     forwarding(&read, candidate, findings);
     disks(files, candidate, findings);
@@ -46,7 +54,11 @@ fn cgroups(files: &Files, refuses_v1: bool, findings: &mut Findings) {
     let missing: Vec<_> = ["cpu", "cpuset", "memory", "pids"].into_iter().filter(|name| !present(name)).collect();
     if !missing.is_empty() {
         let remedy = "turn them on in the kernel's command line, such as `cgroup_enable=memory`, and reboot";
-        findings.fail("SystemVerification", format!("these cgroup controllers are missing: {}", missing.join(", ")), remedy);
+        findings.fail(
+            "SystemVerification",
+            format!("these cgroup controllers are missing: {}", missing.join(", ")),
+            remedy,
+        );
     }
     if unified.is_none() && refuses_v1 {
         let remedy = "boot with cgroup v2, or set `failCgroupV1: false` in the KubeletConfiguration";
@@ -60,7 +72,11 @@ fn forwarding(read: &impl Fn(&str) -> String, candidate: &Candidate<'_>, finding
         let (path, name) = (format!("/proc/sys/{setting}"), setting.replace('/', "."));
         if read(&path).trim() != "1" {
             let remedy = format!("run `sysctl -w {name}=1`, and put that setting in /etc/sysctl.d/");
-            findings.fail(path_check("FileContent", &path), format!("{name} is off, so pods could reach no other node"), remedy);
+            findings.fail(
+                path_check("FileContent", &path),
+                format!("{name} is off, so pods could reach no other node"),
+                remedy,
+            );
         }
     }
 }
@@ -69,9 +85,15 @@ fn disks(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     // etcd sets aside two log files of 64 MB as it starts.
     let etcd = candidate.master.and(candidate.cluster.local_etcd()).map(|etcd| (etcd.data_dir.as_str(), 192));
     let agent = candidate.cluster.kadm.agent.then_some((layout::STATE_DIR, 64));
-    for (folder, needed) in [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent) {
+    for (folder, needed) in
+        [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent)
+    {
         if let Some(free) = files.free_space(folder).map(|bytes| bytes / MIB).filter(|free| *free < needed) {
-            findings.fail("DiskSpace", format!("the disk that holds {folder} is full: {free} MiB are free"), format!("free at least {needed} MiB"));
+            findings.fail(
+                "DiskSpace",
+                format!("the disk that holds {folder} is full: {free} MiB are free"),
+                format!("free at least {needed} MiB"),
+            );
         }
     }
 }

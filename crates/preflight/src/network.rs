@@ -14,21 +14,32 @@ pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
     if !own.contains(&master.api.ip()) {
         let list = own.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
         let message = format!("the advertised address {} is not one of this machine's ({list})", master.api.ip());
-        findings.fail("AdvertiseAddress", message, "give one of those; a public or shared address belongs in controlPlaneEndpoint");
+        findings.fail(
+            "AdvertiseAddress",
+            message,
+            "give one of those; a public or shared address belongs in controlPlaneEndpoint",
+        );
     }
     if let Some(endpoint) = &master.cluster.config.control_plane_endpoint
         && let Err(cause) = network::resolve(endpoint).await
     {
-        findings.fail("ControlPlaneEndpoint", format!("controlPlaneEndpoint {endpoint}: {cause}"), "or correct the name");
+        findings.fail(
+            "ControlPlaneEndpoint",
+            format!("controlPlaneEndpoint {endpoint}: {cause}"),
+            "or correct the name",
+        );
     }
 }
 
 fn master_ports(master: &Master) -> Vec<u16> {
-    let pods = Component::CONTROL_PLANE.into_iter().filter_map(|component| static_pod(master, component, &Situation::default()).ok());
+    let pods = Component::CONTROL_PLANE
+        .into_iter()
+        .filter_map(|component| static_pod(master, component, &Situation::default()).ok());
     let mut ports: Vec<_> = pods.map(|pod| pod.port()).collect();
     if let Some(etcd) = master.cluster.local_etcd() {
         let defaults = [("listen-client-urls", layout::ETCD_CLIENT_PORT), ("listen-peer-urls", layout::ETCD_PEER_PORT)];
-        ports.extend(defaults.into_iter().filter(|(flag, _)| etcd.extra_args.get(flag).is_none()).map(|(_, port)| port));
+        ports
+            .extend(defaults.into_iter().filter(|(flag, _)| etcd.extra_args.get(flag).is_none()).map(|(_, port)| port));
     }
     if master.cluster.kadm.agent {
         ports.extend(Component::CONTROL_PLANE.map(Component::standby_port).into_iter().chain([layout::AGENT_PORT]));
@@ -40,10 +51,15 @@ fn ports(candidate: &Candidate<'_>, findings: &mut Findings) {
     let wanted = [layout::KUBELET_PORT].into_iter().chain(candidate.master.map(master_ports).unwrap_or_default());
     for port in wanted.filter(|port| network::is_port_taken(*port)) {
         let owner = network::port_owner(port);
-        let is_ours = owner.as_ref().is_none_or(|name| ["kube", "etcd", "kadm"].iter().any(|ours| name.starts_with(ours)));
+        let is_ours =
+            owner.as_ref().is_none_or(|name| ["kube", "etcd", "kadm"].iter().any(|ours| name.starts_with(ours)));
         if !(candidate.resumed && is_ours) {
             let message = format!("port {port} is in use by {}", owner.as_deref().unwrap_or("another program"));
-            findings.fail(format!("Port-{port}"), message, "stop that program; if it is left from an old cluster, run `kadm reset`");
+            findings.fail(
+                format!("Port-{port}"),
+                message,
+                "stop that program; if it is left from an old cluster, run `kadm reset`",
+            );
         }
     }
 }
@@ -65,9 +81,14 @@ fn proxy(candidate: &Candidate<'_>, findings: &mut Findings) {
 
 /// The value that `NO_PROXY` needs, unless it covers `wanted` already.
 fn no_proxy(current: &str, wanted: &[ipnet::IpNet]) -> Option<String> {
-    let mut entries: Vec<String> = current.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(str::to_owned).collect();
-    let range = |entry: &String| entry.parse::<ipnet::IpNet>().ok().or_else(|| entry.parse::<std::net::IpAddr>().ok().map(Into::into));
-    let covered = |wanted: &&ipnet::IpNet| entries.iter().any(|entry| entry == "*" || range(entry).is_some_and(|range| range.contains(*wanted)));
+    let mut entries: Vec<String> =
+        current.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(str::to_owned).collect();
+    let range = |entry: &String| {
+        entry.parse::<ipnet::IpNet>().ok().or_else(|| entry.parse::<std::net::IpAddr>().ok().map(Into::into))
+    };
+    let covered = |wanted: &&ipnet::IpNet| {
+        entries.iter().any(|entry| entry == "*" || range(entry).is_some_and(|range| range.contains(*wanted)))
+    };
     let missing: Vec<_> = wanted.iter().filter(|wanted| !covered(wanted)).map(ToString::to_string).collect();
     (!missing.is_empty()).then(|| {
         entries.extend(missing);

@@ -31,13 +31,18 @@ async fn runtime(candidate: &Candidate<'_>, findings: &mut Findings) {
     if runtime.announced_cgroup_driver().await.is_some() {
         return;
     }
-    let configured = kubelet::configuration(candidate.cluster, candidate.node).ok().and_then(|config| KubeletConfig(config).cgroup_driver());
+    let configured = kubelet::configuration(candidate.cluster, candidate.node)
+        .ok()
+        .and_then(|config| KubeletConfig(config).cgroup_driver());
     let wanted = candidate.node.registration.kubelet_extra_args.get("cgroup-driver").map(str::to_owned);
-    if let (Some(wanted), Some(actual)) = (wanted.or(configured.map(|driver| driver.to_string())), runtime.cgroup_driver().await)
+    if let (Some(wanted), Some(actual)) =
+        (wanted.or(configured.map(|driver| driver.to_string())), runtime.cgroup_driver().await)
         && wanted != actual.to_string()
     {
         let message = format!("the kubelet would use the {wanted} cgroup driver, but the runtime uses {actual}");
-        let remedy = format!("set `cgroupDriver: {actual}` for the kubelet, or change SystemdCgroup in /etc/containerd/config.toml");
+        let remedy = format!(
+            "set `cgroupDriver: {actual}` for the kubelet, or change SystemdCgroup in /etc/containerd/config.toml"
+        );
         findings.fail("CgroupDriver", message, remedy);
     }
 }
@@ -48,19 +53,31 @@ async fn kubelet(candidate: &Candidate<'_>, findings: &mut Findings) {
     match facts::kubelet_version().await {
         None => findings.fail("KubeletVersion", "there is no working kubelet on the PATH", install),
         Some(version) if version.minor > control_plane.minor => {
-            findings.fail("KubeletVersion", format!("the kubelet {version} is newer than the control plane {control_plane}"), install);
+            findings.fail(
+                "KubeletVersion",
+                format!("the kubelet {version} is newer than the control plane {control_plane}"),
+                install,
+            );
         }
         Some(version) if version.minor.saturating_add(MAX_SKEW) < control_plane.minor => {
-            let message = format!("the kubelet {version} is over {MAX_SKEW} minor releases behind the control plane {control_plane}");
+            let message = format!(
+                "the kubelet {version} is over {MAX_SKEW} minor releases behind the control plane {control_plane}"
+            );
             findings.fail("KubeletVersion", message, install);
         }
         Some(_) => {}
     }
     let check = "Service-Kubelet";
     match systemd::unit(KUBELET).await {
-        Err(error) => findings.fail(check, format!("systemd does not answer: {error}"), "kadm needs a machine that runs systemd"),
-        Ok(unit) if unit.state == State::Absent => findings.fail(check, "there is no kubelet.service", "install the kubelet's package"),
-        Ok(unit) if unit.state == State::Masked => findings.fail(check, "kubelet.service is masked", "run `systemctl unmask kubelet`"),
+        Err(error) => {
+            findings.fail(check, format!("systemd does not answer: {error}"), "kadm needs a machine that runs systemd")
+        }
+        Ok(unit) if unit.state == State::Absent => {
+            findings.fail(check, "there is no kubelet.service", "install the kubelet's package")
+        }
+        Ok(unit) if unit.state == State::Masked => {
+            findings.fail(check, "kubelet.service is masked", "run `systemctl unmask kubelet`")
+        }
         Ok(_) => {}
     }
 }
@@ -74,6 +91,10 @@ async fn external_etcd(files: &Files, master: &Master, findings: &mut Findings) 
         return findings.fail("ExternalEtcdClientCertificates", message, "copy them from the etcd cluster");
     }
     if let Err(error) = connect::etcd(files, master).await {
-        findings.fail("ExternalEtcdVersion", format!("no external etcd answers: {error}"), "check etcd.external and that etcd runs");
+        findings.fail(
+            "ExternalEtcdVersion",
+            format!("no external etcd answers: {error}"),
+            "check etcd.external and that etcd runs",
+        );
     }
 }

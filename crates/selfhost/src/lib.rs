@@ -15,7 +15,7 @@ use kadm_engine::{
     record::{MasterRecord, Record, Role},
 };
 use kadm_host::Files;
-pub use pivot::pivot;
+pub use pivot::{check, pivot};
 pub use way_back::{recover, undo};
 
 fn read_pod(files: &Files, component: Component, path: &str) -> Result<Option<Pod>> {

@@ -4,10 +4,7 @@ use kadm_cluster::{Api, Locator};
 use kadm_components::{Pod, handover};
 use kadm_config::{Component, Master};
 use kadm_engine::{
-    Error, Plan, Progress, Result, Run, Step,
-    cause::Lookout,
-    connect::Probe,
-    known_good::KnownGood,
+    Error, Plan, Progress, Result, Run, Step, cause::Lookout, connect::Probe, known_good::KnownGood,
     record::MasterRecord,
 };
 use kadm_host::{Mode, cri::Origin};
@@ -15,9 +12,13 @@ use serde_json::Value;
 
 use crate::{read_pod, remember, standbys, way_back, workloads};
 
-/// Makes this master self-hosted, or mends one that is. If a first pivot fails, the static pods are put back.
-pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
-    let (run, master) = (&run.replacing(), &record.master);
+/// Refuses a master that cannot be self-hosted, before anything is changed for it.
+pub async fn check(run: &Run, api: &Api, master: &Master) -> Result<()> {
+    survey(run, api, master).await.map(drop)
+}
+
+/// The static pods that are still there, and the pods that the workloads are to run.
+async fn survey(run: &Run, api: &Api, master: &Master) -> Result<(Vec<Pod>, Vec<Pod>)> {
     let mut statics = Vec::new();
     let mut primaries = Vec::new();
     for component in Component::CONTROL_PLANE {
@@ -26,7 +27,9 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
             Some(pod) => Some(pod.clone()),
             None => KnownGood::load(&run.files, component)?.map(|good| good.pod),
         };
-        let source = source.ok_or_else(|| Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm init` first"))?;
+        let source = source.ok_or_else(|| {
+            Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm init` first")
+        })?;
         if let Some(obstacle) = handover::obstacle(&source) {
             return Err(Error::input(format!("{component} cannot be self-hosted: {obstacle}")));
         }
@@ -34,11 +37,21 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
         statics.extend(present);
     }
     check_node_address(api, master).await?;
+    Ok((statics, primaries))
+}
+
+/// Makes this master self-hosted, or mends one that is. If a first pivot fails, the static pods are put back.
+/// A workload in `given` takes the place of the one that its static pod would give.
+pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value]) -> Result<()> {
+    let (run, master) = (&run.replacing(), &record.master);
+    let (statics, primaries) = survey(run, api, master).await?;
     if statics.is_empty() {
-        return settle(run, api, master, &primaries, None).await;
+        return settle(run, api, master, &primaries, given, None).await;
     }
     prove(run, master, &statics).await?;
-    let shares_port = statics.iter().all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"));
+    let shares_port = statics
+        .iter()
+        .all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"));
     if !shares_port {
         run.warn("this API server does not share its port, so connections will be refused for a moment, this one time");
     }
@@ -46,14 +59,16 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
     let moved = async {
         remember(run, record, true).await?;
         park(run, &statics).await?;
-        
-        settle(run, api, master, &primaries, hold).await
+
+        settle(run, api, master, &primaries, given, hold).await
     };
     let Err(error) = moved.await else { return Ok(()) };
     run.warn(format!("the pivot failed, so the static pods are being put back: {}", error.0.message));
     match way_back::roll_back(run, api, record).await {
         Ok(()) => Err(still_static(error)),
-        Err(second) => Err(error.details([format!("putting the static pods back failed too: {second}")]).remedy("run `kadm recover`")),
+        Err(second) => Err(error
+            .details([format!("putting the static pods back failed too: {second}")])
+            .remedy("run `kadm recover`")),
     }
 }
 
@@ -65,15 +80,20 @@ fn still_static(error: Error) -> Error {
 async fn check_node_address(api: &Api, master: &Master) -> Result<()> {
     let node = api.get::<Value>(&Locator::node(&master.node.name).path()).await?;
     let Some(node) = node else {
-        let missing = Error::input(format!("the cluster has no Node {}", master.node.name)).remedy("run `kadm init` again to register it");
+        let missing = Error::input(format!("the cluster has no Node {}", master.node.name))
+            .remedy("run `kadm init` again to register it");
         return if api.is_absent() { Ok(()) } else { Err(missing) };
     };
     let reported = kadm_cluster::nodes::internal_addresses(&node).first().copied();
     if reported == Some(master.api.ip()) {
         return Ok(());
     }
-    Err(Error::input(format!("the API server advertises {}, but the kubelet reports {}", master.api.ip(), reported.map_or("none".into(), |address| address.to_string())))
-        .remedy(format!("give the kubelet --node-ip={} and restart it", master.api.ip())))
+    Err(Error::input(format!(
+        "the API server advertises {}, but the kubelet reports {}",
+        master.api.ip(),
+        reported.map_or("none".into(), |address| address.to_string())
+    ))
+    .remedy(format!("give the kubelet --node-ip={} and restart it", master.api.ip())))
 }
 
 /// Makes each static pod the known-good one, once it has shown that it is healthy.
@@ -88,7 +108,8 @@ async fn prove(run: &Run, master: &Master, statics: &[Pod]) -> Result<()> {
             Ok(Progress::of(probe.thorough().await))
         })
         .await?;
-        plan.0.extend(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan().0);
+        plan.0
+            .extend(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan().0);
     }
     run.apply(plan).await.map(drop)
 }
@@ -106,10 +127,17 @@ async fn park(run: &Run, statics: &[Pod]) -> Result<()> {
     Ok(())
 }
 
-async fn settle(run: &Run, api: &Api, master: &Master, primaries: &[Pod], hold: Option<kadm_engine::agent::Hold>) -> Result<()> {
+async fn settle(
+    run: &Run,
+    api: &Api,
+    master: &Master,
+    primaries: &[Pod],
+    given: &[Value],
+    hold: Option<kadm_engine::agent::Hold>,
+) -> Result<()> {
     let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::SelfHosted, primaries);
     standbys::wait_until_gone(run, master, Origin::Static).await?;
-    workloads::enter(run, api, master, primaries).await?;
+    workloads::enter(run, api, master, primaries, given).await?;
     drop(hold);
     workloads::wait_until_placed(run, api, master).await?;
     standbys::hand_back(run, master, &mut lookout).await?;

@@ -10,7 +10,13 @@ use kadm_engine::{
 use kadm_host::cri::{Origin, Runtime};
 
 /// Returns once every standby serves. They go on doing so until the result is dropped.
-pub async fn take_over(run: &Run, master: &Master, pods: &[Pod], reason: &str, shares_port: bool) -> Result<Option<Hold>> {
+pub async fn take_over(
+    run: &Run,
+    master: &Master,
+    pods: &[Pod],
+    reason: &str,
+    shares_port: bool,
+) -> Result<Option<Hold>> {
     if run.dry_run {
         return Ok(None);
     }
@@ -20,20 +26,34 @@ pub async fn take_over(run: &Run, master: &Master, pods: &[Pod], reason: &str, s
     let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::Standby, pods);
     let hold = agent::hold(&Component::CONTROL_PLANE, reason).await?;
     // The door cannot open beside a server that does not share its port. It opens the moment that server lets go.
-    let is_ready = |status: &ComponentStatus| status.standby_ready && (status.serving == Server::Standby || !shares_port);
+    let is_ready =
+        |status: &ComponentStatus| status.standby_ready && (status.serving == Server::Standby || !shares_port);
     wait(run, master, "the standbys", &mut lookout, is_ready).await?;
     Ok(Some(hold))
 }
 
 /// Returns once every primary serves and the standbys have been told to stop.
 pub async fn hand_back(run: &Run, master: &Master, lookout: &mut Lookout) -> Result<()> {
-    wait(run, master, "the primaries to take over", lookout, |status| status.serving == Server::Primary && !status.standby_active).await
+    wait(run, master, "the primaries to take over", lookout, |status| {
+        status.serving == Server::Primary && !status.standby_active
+    })
+    .await
 }
 
-async fn wait(run: &Run, master: &Master, subject: &str, lookout: &mut Lookout, done: impl Fn(&ComponentStatus) -> bool) -> Result<()> {
+async fn wait(
+    run: &Run,
+    master: &Master,
+    subject: &str,
+    lookout: &mut Lookout,
+    done: impl Fn(&ComponentStatus) -> bool,
+) -> Result<()> {
     run.wait(subject, master.node.timeouts.control_plane.0, async || {
         let pending = match agent::status().await {
-            Ok(status) => status.components.iter().find(|status| !done(status)).map(|status| format!("{}: {}", status.component, status.reason)),
+            Ok(status) => status
+                .components
+                .iter()
+                .find(|status| !done(status))
+                .map(|status| format!("{}: {}", status.component, status.reason)),
             Err(error) => Some(error.0.message),
         };
         let Some(reason) = pending else { return Ok(Progress::Done) };
@@ -48,7 +68,9 @@ pub async fn wait_until_gone(run: &Run, master: &Master, origin: Origin) -> Resu
     let runtime = Runtime::at(&master.node.cri_socket);
     run.wait("the old pods to stop", master.node.timeouts.control_plane.0, async || {
         let containers = runtime.control_plane().await?;
-        let left = containers.iter().find(|found| found.origin == origin && found.component != Component::Etcd && found.is_running());
+        let left = containers
+            .iter()
+            .find(|found| found.origin == origin && found.component != Component::Etcd && found.is_running());
         Ok(left.map_or(Progress::Done, |found| Progress::Pending(format!("{} still runs", found.pod_name))))
     })
     .await

@@ -79,8 +79,12 @@ pub async fn undo(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
         return Ok(());
     }
     let proven = run.wait("the running specs to be proven", PROOF_PATIENCE, async || {
-        let status = agent::status().await.map_err(|error| error.remedy("start it, or run `kadm recover`, which needs no agent"))?;
-        let unproven = status.components.iter().find_map(|status| Some((status.component, status.unproven.clone()?)).filter(|_| status.serving == Server::Primary));
+        let status = agent::status()
+            .await
+            .map_err(|error| error.remedy("start it, or run `kadm recover`, which needs no agent"))?;
+        let unproven = status.components.iter().find_map(|status| {
+            Some((status.component, status.unproven.clone()?)).filter(|_| status.serving == Server::Primary)
+        });
         Ok(unproven.map_or(Progress::Done, |(component, why)| Progress::Pending(format!("{component}: {why}"))))
     });
     proven.await?;
@@ -91,7 +95,8 @@ pub async fn undo(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
 /// Puts back exactly the manifests that a failed pivot removed.
 pub(crate) async fn roll_back(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
     let restorations = Component::CONTROL_PLANE.into_iter().map(|component| {
-        Restoration::from_file(run, component, &component.parked_path())?.map_or_else(|| Restoration::best(run, &record.master, component), Ok)
+        Restoration::from_file(run, component, &component.parked_path())?
+            .map_or_else(|| Restoration::best(run, &record.master, component), Ok)
     });
     go_back(run, api, record, restorations.collect::<Result<_>>()?).await
 }
@@ -107,14 +112,19 @@ async fn go_back(run: &Run, api: &Api, record: &MasterRecord, restorations: Vec<
         run.apply(restoration.plan).await?;
     }
     drop(hold);
-    if pods.iter().all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true")) {
+    if pods.iter().all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"))
+    {
         standbys::hand_back(run, master, &mut lookout).await?;
         return finish(run, record).await;
     }
     // kubeadm's own API server cannot bind while the door is open, and without its hook it has no use for the agent.
     dismiss_agent(run).await?;
     wait_for(run, master, &pods, &mut lookout).await?;
-    run.apply(Plan::from_iter([Step::Absent(layout::KNOWN_GOOD_DIR.into()), Step::Service(Verb::Restart, layout::AGENT_UNIT)])).await?;
+    run.apply(Plan::from_iter([
+        Step::Absent(layout::KNOWN_GOOD_DIR.into()),
+        Step::Service(Verb::Restart, layout::AGENT_UNIT),
+    ]))
+    .await?;
     finish(run, record).await
 }
 
@@ -125,7 +135,9 @@ async fn finish(run: &Run, record: &MasterRecord) -> Result<()> {
 
 async fn dismiss_agent(run: &Run) -> Result<()> {
     let standbys = Component::CONTROL_PLANE.map(|component| Step::Absent(component.standby_manifest_path().into()));
-    run.apply([Step::Service(Verb::Stop, layout::AGENT_UNIT)].into_iter().chain(standbys).collect::<Plan>()).await.map(drop)
+    run.apply([Step::Service(Verb::Stop, layout::AGENT_UNIT)].into_iter().chain(standbys).collect::<Plan>())
+        .await
+        .map(drop)
 }
 
 async fn wait_for(run: &Run, master: &Master, pods: &[Pod], lookout: &mut Lookout) -> Result<()> {
@@ -135,7 +147,10 @@ async fn wait_for(run: &Run, master: &Master, pods: &[Pod], lookout: &mut Lookou
         run.wait(component.name(), master.node.timeouts.control_plane.0, async || {
             lookout.check().await?;
             let containers = runtime.control_plane().await?;
-            if !containers.iter().any(|found| found.component == component && found.origin == Origin::Static && found.is_running()) {
+            if !containers
+                .iter()
+                .any(|found| found.component == component && found.origin == Origin::Static && found.is_running())
+            {
                 return Ok(Progress::Pending("its static pod has not started".into()));
             }
             Ok(Progress::of(Probe::of(&run.files, pod)?.thorough().await))
@@ -149,12 +164,14 @@ async fn wait_for(run: &Run, master: &Master, pods: &[Pod], lookout: &mut Lookou
 pub async fn recover(run: &Run, record: &MasterRecord) -> Result<()> {
     let (run, master) = (&run.replacing(), &record.master);
     if !run.files.exists(master.cluster.pki("ca.crt")) {
-        return Err(Error::input(format!("{} is gone", master.cluster.pki("ca.crt"))).remedy("restore the PKI from a backup first"));
+        return Err(Error::input(format!("{} is gone", master.cluster.pki("ca.crt")))
+            .remedy("restore the PKI from a backup first"));
     }
     let restorations = master.components().into_iter().map(|component| Restoration::best(run, master, component));
-    let (first, then): (Vec<_>, Vec<_>) = restorations.collect::<Result<Vec<_>>>()?.into_iter().partition(|restoration| {
-        matches!(restoration.pod.component(), Component::Etcd | Component::ApiServer)
-    });
+    let (first, then): (Vec<_>, Vec<_>) = restorations
+        .collect::<Result<Vec<_>>>()?
+        .into_iter()
+        .partition(|restoration| matches!(restoration.pod.component(), Component::Etcd | Component::ApiServer));
     dismiss_agent(run).await?;
     // The agent must not stay away because this command failed: its standbys may be all that works.
     let outcome = rebuild(run, record, first, then).await;
@@ -178,7 +195,12 @@ async fn rebuild(run: &Run, record: &MasterRecord, first: Vec<Restoration>, then
     if !run.dry_run {
         // A broken self-hosted server that still holds the port would take a share of the connections.
         let runtime = Runtime::at(&master.node.cri_socket);
-        for container in runtime.control_plane().await?.iter().filter(|found| found.origin == Origin::SelfHosted && found.is_running()) {
+        for container in runtime
+            .control_plane()
+            .await?
+            .iter()
+            .filter(|found| found.origin == Origin::SelfHosted && found.is_running())
+        {
             runtime.stop(container, Duration::from_secs(2)).await?;
         }
     }

@@ -28,17 +28,24 @@ async fn scale(run: &Run, api: &Api, masters: usize) -> Result<()> {
     for component in [Component::ControllerManager, Component::Scheduler] {
         let live = api.get::<Value>(&locator(component).path()).await?;
         if live.is_some_and(|live| live["spec"]["replicas"] != masters) {
-            run.apply_to(api, Step::Patched(locator(component), Patch::Merge, json!({"spec": {"replicas": masters}}))).await?;
+            run.apply_to(api, Step::Patched(locator(component), Patch::Merge, json!({"spec": {"replicas": masters}})))
+                .await?;
         }
     }
     Ok(())
 }
 
 /// Labels the node and makes the workloads that are missing. One that exists keeps its edits.
-pub async fn enter(run: &Run, api: &Api, master: &Master, primaries: &[Pod]) -> Result<()> {
+pub async fn enter(run: &Run, api: &Api, master: &Master, primaries: &[Pod], given: &[Value]) -> Result<()> {
     run.apply_to(api, label(&master.node.name, "".into())).await?;
     let masters = other_masters(api, &master.node.name).await? + 1;
-    run.keeping().apply_to(api, Plan::objects(primaries.iter().map(|pod| workload::workload(pod, masters)))).await?;
+    let wanted = primaries.iter().map(|pod| {
+        let own = given.iter().find(|workload| workload["metadata"]["name"] == pod.component().workload_name());
+        let mut workload = own.cloned().unwrap_or_else(|| workload::workload(pod, masters));
+        workload["metadata"]["namespace"] = "kube-system".into();
+        workload
+    });
+    run.keeping().apply_to(api, Plan::objects(wanted)).await?;
     scale(run, api, masters).await
 }
 
@@ -55,7 +62,11 @@ pub async fn leave(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
         }
         // The controller manager would see to these, but it may be what is broken.
         let own = pods_on(api, component, node).await?;
-        plan.0.extend(own.iter().map(|pod| Step::NoObject(Locator::system("Pod", pod["metadata"]["name"].as_str().unwrap_or_default()))));
+        plan.0.extend(
+            own.iter().map(|pod| {
+                Step::NoObject(Locator::system("Pod", pod["metadata"]["name"].as_str().unwrap_or_default()))
+            }),
+        );
     }
     run.apply_to(api, plan).await?;
     scale(run, api, others).await
@@ -72,11 +83,17 @@ pub async fn wait_until_placed(run: &Run, api: &Api, master: &Master) -> Result<
     for component in Component::CONTROL_PLANE {
         let name = component.workload_name();
         run.wait(&format!("a pod of {name}"), master.node.timeouts.control_plane.0, async || {
-            if pods_on(api, component, &master.node.name).await?.iter().any(|pod| pod["metadata"]["deletionTimestamp"].is_null()) {
+            if pods_on(api, component, &master.node.name)
+                .await?
+                .iter()
+                .any(|pod| pod["metadata"]["deletionTimestamp"].is_null())
+            {
                 return Ok(Progress::Done);
             }
             match if start.elapsed() > REFUSAL_PATIENCE { refusal(api, &name).await? } else { None } {
-                Some(message) => Err(Error::new(Kind::Cluster, format!("the cluster will not run {name}")).details([message])),
+                Some(message) => {
+                    Err(Error::new(Kind::Cluster, format!("the cluster will not run {name}")).details([message]))
+                }
                 None => Ok(Progress::Pending("none has been placed on this node".into())),
             }
         })
@@ -89,12 +106,21 @@ pub async fn wait_until_placed(run: &Run, api: &Api, master: &Master) -> Result<
 async fn refusal(api: &Api, workload: &str) -> Result<Option<String>> {
     let events = api.list::<Value>("/api/v1/namespaces/kube-system/events?fieldSelector=type%3DWarning").await?;
     let recent = |event: &&Value| {
-        let time = event["lastTimestamp"].as_str().or(event["eventTime"].as_str()).and_then(|time| time.parse::<jiff::Timestamp>().ok());
+        let time = event["lastTimestamp"]
+            .as_str()
+            .or(event["eventTime"].as_str())
+            .and_then(|time| time.parse::<jiff::Timestamp>().ok());
         time.is_some_and(|time| time + REFUSAL_PATIENCE > kadm_host::now())
     };
-    let about = |event: &&Value| event["involvedObject"]["name"].as_str().is_some_and(|name| name.starts_with(workload));
+    let about =
+        |event: &&Value| event["involvedObject"]["name"].as_str().is_some_and(|name| name.starts_with(workload));
     let refused = |event: &&Value| event["reason"] == "FailedCreate" || event["reason"] == "FailedScheduling";
-    Ok(events.iter().filter(about).filter(refused).rfind(recent).and_then(|event| Some(event["message"].as_str()?.into())))
+    Ok(events
+        .iter()
+        .filter(about)
+        .filter(refused)
+        .rfind(recent)
+        .and_then(|event| Some(event["message"].as_str()?.into())))
 }
 
 /// Waits until the API, too, calls this node's three pods ready.

@@ -75,6 +75,17 @@ impl Lookout {
         Ok(())
     }
 
+    /// Runs `wait`, unless a sure failure comes first.
+    pub async fn during(&mut self, wait: impl Future<Output = Result<()>>) -> Result<()> {
+        let watch = async {
+            loop {
+                self.check().await?;
+                tokio::time::sleep(INTERVAL).await;
+            }
+        };
+        tokio::select! { biased; outcome = wait => outcome, failure = watch => failure }
+    }
+
     async fn check_exits(&mut self, containers: &[Container]) -> Result<()> {
         // etcd comes first, so that the API server is not blamed for what etcd did.
         for (origin, pod) in &self.expected {

@@ -1,0 +1,128 @@
+//! `init`, whole or in part: gather, validate, then change.
+
+mod work;
+
+use kadm_config::{Kind, documents::InitConfiguration};
+use kadm_engine::{
+    Error, Result,
+    record::{MasterRecord, Record, Role},
+};
+pub use work::Init;
+
+use super::render::Assets;
+use crate::{
+    cli::Persona,
+    phases::{self, Phase, Step, Work},
+    session::Session,
+    settings::{self, VersionNeed},
+};
+
+pub enum Selection {
+    Whole,
+    /// One of kadm's phases. Like the whole, it holds a finished node to its configuration.
+    Phase(Phase),
+    /// Some of kubeadm's steps. Automation uses these to change a node, so they do as they are told.
+    Steps(Vec<Step>),
+}
+
+pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
+    let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
+    let steps = match &selection {
+        Selection::Whole => phases::all_but(phases::INIT, &documents.init.skip_phases)?,
+        Selection::Phase(phase) => {
+            let all = phases::all_but(phases::INIT, &documents.init.skip_phases)?;
+            all.into_iter().filter(|step| step.phase == *phase).collect()
+        }
+        Selection::Steps(steps) => steps.clone(),
+    };
+    let only_files =
+        steps.iter().all(|step| matches!(step.work, Work::Certificates | Work::Kubeconfigs | Work::Manifests));
+    if only_files || session.args.is_on("print-manifest") { session.lock_if_root() } else { session.lock() }?;
+
+    let converges = !matches!(selection, Selection::Steps(_));
+    let stored = Record::load(&session.run.files)?;
+    if converges && stored.as_ref().is_some_and(|record| record.master().is_none()) {
+        return Err(Error::input("this machine is a worker of a cluster").remedy("run `kadm reset` first"));
+    }
+    let finished = stored.as_ref().is_some_and(|record| record.finished);
+    let old = stored.as_ref().and_then(Record::master);
+    let assets = Assets::read(session)?;
+    let mut master = match (assets.master(), old) {
+        (Some(rendered), _) if !finished => rendered.clone(),
+        (_, Some(old)) if !settings::is_given(&session.args) => old.master.clone(),
+        _ => {
+            let needs_version = steps.iter().any(|step| !matches!(step.work, Work::Certificates | Work::Kubeconfigs));
+            let need = if needs_version { VersionNeed::Exact } else { VersionNeed::Any };
+            settings::master(session, &documents, old.filter(|_| finished).map(|old| &old.master), need).await?
+        }
+    };
+    master.cluster.kadm.self_host &= !session.args.is_on("no-self-host");
+    master
+        .node
+        .registration
+        .ignore_preflight_errors
+        .clone_from(&documents.init.node_registration.ignore_preflight_errors);
+    let mut record = MasterRecord {
+        self_hosted: old.is_some_and(|old| old.self_hosted),
+        tokens: tokens(&documents.init, old)?,
+        master,
+    };
+    if let Some(old) = old.filter(|_| finished && converges) {
+        hold_to(old, &record)?;
+        session.run.keep_existing = true;
+    }
+    // A timeout that the user chose is the time that the user is ready to wait.
+    session.run.patient |= documents.gave(Kind::Init, "timeouts.controlPlaneComponentHealthCheck");
+    record.master.cluster.kadm.self_host |= record.self_hosted;
+
+    let init = Init::new(session, record, assets, &steps, &documents.init, stored.as_ref(), converges);
+    init.validate()?;
+    let label = |step: &Step| {
+        if session.args.persona == Persona::Kubeadm || !converges { step.group() } else { step.phase.name() }
+    };
+    let (closing, steps): (Vec<Step>, Vec<Step>) = steps.iter().partition(|step| step.work == Work::ShowJoinCommand);
+    let steps: Vec<_> = steps.into_iter().filter(|step| init.applies(step)).collect();
+    for phase in steps.chunk_by(|a, b| label(a) == label(b)) {
+        let work = async {
+            for same in phase.chunk_by(|a, b| a.work == b.work) {
+                init.perform(same).await?;
+            }
+            Ok(())
+        };
+        session.phase(label(&phase[0]), work).await?;
+    }
+    if matches!(selection, Selection::Whole | Selection::Phase(Phase::Addons)) {
+        init.finish().await?;
+    }
+    init.conclude(!closing.is_empty(), matches!(selection, Selection::Whole)).await
+}
+
+/// The tokens to create. One that has no value gets the one from the earlier run, so that a second run makes no more.
+fn tokens(init: &InitConfiguration, old: Option<&MasterRecord>) -> Result<Vec<kadm_config::documents::BootstrapToken>> {
+    let earlier = old.map(|old| old.tokens.as_slice()).unwrap_or_default();
+    let mut tokens = [&init.bootstrap_tokens, earlier]
+        .into_iter()
+        .find(|tokens| !tokens.is_empty())
+        .map_or_else(|| vec![Default::default()], <[_]>::to_vec);
+    for (index, wanted) in tokens.iter_mut().enumerate().filter(|(_, wanted)| wanted.token.is_none()) {
+        wanted.token = Some(
+            earlier.get(index).and_then(|old| old.token.clone()).map_or_else(kadm_discovery::tokens::generate, Ok)?,
+        );
+    }
+    Ok(tokens)
+}
+
+/// Refuses to change a node that works.
+fn hold_to(old: &MasterRecord, new: &MasterRecord) -> Result<()> {
+    settings::hold_to(&settings::substance(&old.master), &settings::substance(&new.master))?;
+    if old.self_hosted && !new.master.cluster.kadm.self_host {
+        return Err(Error::input("this control plane is self-hosted already")
+            .remedy("run `kadm phase selfhost --undo` to go back to static pods"));
+    }
+    Ok(())
+}
+
+/// The record of a master, for saving.
+pub fn record_of(master: &MasterRecord, finished: bool) -> Record {
+    Record { finished, role: Role::Master(master.clone().into()) }
+}

@@ -1,0 +1,339 @@
+//! What each step of `init` does.
+
+use std::cell::RefCell;
+
+use kadm_cluster::Api;
+use kadm_components::{certificates::Ca, images};
+use kadm_config::{CertificateKey, Component, Master, documents::InitConfiguration, layout, yaml};
+use kadm_discovery::{access, cluster_info, node, shared_keys, stored, tokens};
+use kadm_engine::{
+    Error, Plan, Result, Run, connect,
+    keystore::{self, StoredCa},
+    record::{MasterRecord, Record},
+};
+use kadm_host::now;
+use kadm_manifests::kubelet;
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use super::record_of;
+use crate::{
+    commands::{invitation, render::Assets},
+    phases::{Step, Work},
+    session::Session,
+};
+
+pub struct Init<'a> {
+    session: &'a Session,
+    record: MasterRecord,
+    assets: Assets,
+    steps: &'a [Step],
+    stored: Option<&'a Record>,
+    /// Whether this run takes charge of the node, and so keeps a record of it.
+    converges: bool,
+    certificate_key: Option<CertificateKey>,
+    uploaded_key: RefCell<Option<CertificateKey>>,
+    api: OnceCell<Api>,
+}
+
+fn has(steps: &[Step], leaf: &str) -> bool {
+    steps.iter().any(|step| step.leaf() == Some(leaf))
+}
+
+impl<'a> Init<'a> {
+    pub fn new(
+        session: &'a Session,
+        record: MasterRecord,
+        assets: Assets,
+        steps: &'a [Step],
+        init: &InitConfiguration,
+        stored: Option<&'a Record>,
+        converges: bool,
+    ) -> Self {
+        let certificate_key = init.certificate_key.clone();
+        Self {
+            session,
+            record,
+            assets,
+            steps,
+            stored,
+            converges,
+            certificate_key,
+            uploaded_key: RefCell::default(),
+            api: OnceCell::new(),
+        }
+    }
+
+    fn parts(&self) -> (&Run, &Master) {
+        (&self.session.run, &self.record.master)
+    }
+
+    fn is_selected(&self, path: &str) -> bool {
+        self.steps.iter().any(|step| step.path == path || step.group() == path)
+    }
+
+    fn was_finished(&self) -> bool {
+        self.stored.is_some_and(|record| record.finished)
+    }
+
+    /// Whether a step has anything to do with this cluster.
+    pub fn applies(&self, step: &Step) -> bool {
+        let cluster = &self.record.master.cluster;
+        match step.work {
+            Work::Agent => cluster.kadm.agent,
+            Work::Pivot => cluster.kadm.self_host,
+            Work::Assets | Work::RequiredPods => self.assets.is_given(),
+            _ => true,
+        }
+    }
+
+    /// Refuses, before anything is written, what a later step would refuse.
+    pub fn validate(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        let pods = kadm_manifests::pods(master, &master.components(), &Default::default())?;
+        if let Some((pod, obstacle)) = pods
+            .iter()
+            .filter(|pod| pod.component() != Component::Etcd)
+            .find_map(|pod| Some((pod, kadm_components::handover::obstacle(pod)?)))
+            && master.cluster.kadm.self_host
+            && self.is_selected("pivot")
+        {
+            return Err(Error::input(format!("{} cannot be self-hosted: {obstacle}", pod.component()))
+                .remedy("or use --no-self-host"));
+        }
+        kubelet::master_files(master)?;
+        kadm_addons::coredns::objects(master)?;
+        kadm_addons::kube_proxy::objects(master)?;
+        self.assets.check_against(&run.files)?;
+        if self.is_selected("preflight") && self.assets.master().is_none() {
+            let wanted: Vec<_> = self
+                .steps
+                .iter()
+                .filter(|step| matches!(step.work, Work::Certificates | Work::Kubeconfigs))
+                .copied()
+                .collect();
+            kadm_certs::check(&run.files, master, &|name| has(&wanted, name), now())?;
+        }
+        Ok(())
+    }
+
+    async fn api(&self) -> Result<&Api> {
+        let (run, master) = self.parts();
+        let connect = async || match self.session.args.text("kubeconfig").filter(|path| *path != layout::ADMIN_CONF) {
+            Some(path) => {
+                connect::or_absent(
+                    run,
+                    connect::from_file(&run.files, path).map(|api| api.with_patience(master.node.timeouts.api_call.0)),
+                )
+                .await
+            }
+            None => access::administrator(run, master).await,
+        };
+        self.api.get_or_try_init(connect).await
+    }
+
+    async fn save(&self, finished: bool) -> Result<()> {
+        let run = &self.session.run;
+        // A finished node's record stands, and the pivot keeps it up to date by itself.
+        if self.converges && run.files.is_live() && !Record::load(&run.files)?.is_some_and(|record| record.finished) {
+            run.replacing().apply(record_of(&self.record, finished).plan()).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn finish(&self) -> Result<()> {
+        self.save(true).await
+    }
+
+    /// Does the work of some neighbouring steps of one kind.
+    pub async fn perform(&self, steps: &[Step]) -> Result<()> {
+        let (run, master) = self.parts();
+        let files = &run.files;
+        match steps[0].work {
+            Work::Preflight => self.preflight().await,
+            Work::Certificates => {
+                run.apply(self.assets.credentials()?).await?;
+                run.replacing().apply(kadm_certs::pki(files, master, &|name| has(steps, name), now())?).await.map(drop)
+            }
+            Work::Kubeconfigs => {
+                let folder = self.session.args.text("kubeconfig-dir").unwrap_or(layout::KUBERNETES_DIR);
+                let plan =
+                    kadm_certs::kubeconfigs(files, master, &|name| has(steps, name), folder, run.keep_existing, now())?;
+                run.replacing().apply(plan).await.map(drop)
+            }
+            Work::Manifests => self.manifests(steps).await,
+            Work::StartKubelet => {
+                self.save(false).await?;
+                let mut changed = run.apply(kubelet::master_files(master)?).await?;
+                if self.is_selected("kubelet-finalize") {
+                    changed |= run.replacing().apply(kubelet::rotation(files, &master.cluster, &master.node)?).await?;
+                }
+                kubelet::start(run, &master.node, changed).await
+            }
+            Work::WaitForControlPlane => kadm_manifests::wait_for_control_plane(run, master).await,
+            Work::RotateKubeletCertificate => {
+                match run.replacing().apply(kubelet::rotation(files, &master.cluster, &master.node)?).await? {
+                    true => kubelet::start(run, &master.node, true).await,
+                    false => Ok(()),
+                }
+            }
+            Work::UploadConfig => self.upload_config(steps).await,
+            Work::UploadKeys => self.upload_keys().await,
+            Work::Mark => node::mark(run, self.api().await?, master).await,
+            Work::Tokens => self.tokens().await,
+            Work::Addons => self.addons(steps).await,
+            Work::Assets => self.assets.create(run, self.api().await?, master).await,
+            Work::RequiredPods => self.assets.wait(run, self.api().await?, master).await,
+            Work::Agent => {
+                self.finish().await?;
+                kadm_agent::install::on_master(run, self.api().await?, master, now()).await
+            }
+            Work::Pivot => {
+                kadm_selfhost::pivot(run, self.api().await?, &self.record, self.assets.edited_workloads()).await
+            }
+            Work::ShowJoinCommand
+            | Work::MasterOnly
+            | Work::WaitForRegistration
+            | Work::RemoveEtcdMember
+            | Work::CleanUp => Ok(()),
+        }
+    }
+
+    async fn preflight(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        let (cluster, node) = (&master.cluster, &master.node);
+        kadm_preflight::check(
+            run,
+            &kadm_preflight::Candidate { cluster, node, master: Some(master), resumed: self.stored.is_some() },
+        )
+        .await?;
+        let mut wanted = images::all(cluster);
+        if self.is_selected("kubelet-start") {
+            let skipped =
+                [("addon/kube-proxy", images::kube_proxy(cluster)), ("addon/coredns", images::coredns(cluster))];
+            wanted.retain(|image| !skipped.iter().any(|(step, own)| own == image && !self.is_selected(step)));
+        }
+        if self.was_finished() { Ok(()) } else { kadm_preflight::pull_images(run, node, wanted).await }
+    }
+
+    async fn manifests(&self, steps: &[Step]) -> Result<()> {
+        let (run, master) = self.parts();
+        let is_named = |component: &Component| {
+            has(steps, if *component == Component::Etcd { "local" } else { &component.name()["kube-".len()..] })
+        };
+        let mut components: Vec<_> = master.components().into_iter().filter(is_named).collect();
+        if self.record.self_hosted {
+            if !self.converges && components.iter().any(|component| *component != Component::Etcd) {
+                let remedy = "edit its workloads with kubectl, or run `kadm phase selfhost --undo` first";
+                return Err(Error::input("this control plane is self-hosted, and has no static pods").remedy(remedy));
+            }
+            components.retain(|component| *component == Component::Etcd);
+        }
+        let pods = kadm_manifests::pods(master, &components, &keystore::situation(&run.files, master))?;
+        self.save(false).await?;
+        run.apply(kadm_manifests::plan(master, &self.assets.prefer_own(pods))).await.map(drop)
+    }
+
+    async fn upload_config(&self, steps: &[Step]) -> Result<()> {
+        let ((run, master), api) = (self.parts(), self.api().await?);
+        let cluster = has(steps, "kubeadm").then(|| stored::cluster_objects(&master.cluster));
+        let kubelet = has(steps, "kubelet").then(|| stored::kubelet_objects(&master.cluster));
+        run.apply_to(api, Plan::objects(cluster.into_iter().chain(kubelet).flatten())).await?;
+        if has(steps, "kubelet") { node::annotate(run, api, &master.cluster, &master.node).await } else { Ok(()) }
+    }
+
+    async fn upload_keys(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        if !self.session.args.is_on("upload-certs") {
+            if !self.converges && self.steps.len() == 1 {
+                run.note("nothing was uploaded, since --upload-certs was not given");
+            }
+            return Ok(());
+        }
+        let key = self.certificate_key.clone().map_or_else(shared_keys::generate_key, Ok)?;
+        shared_keys::upload(run, self.api().await?, &master.cluster, &key, now()).await?;
+        self.uploaded_key.replace(Some(key));
+        Ok(())
+    }
+
+    async fn tokens(&self) -> Result<()> {
+        let ((run, master), api) = (self.parts(), self.api().await?);
+        // On a finished node, a token that has expired or was deleted stays gone.
+        let earlier = self
+            .stored
+            .filter(|_| run.keep_existing)
+            .and_then(Record::master)
+            .map(|old| old.tokens.as_slice())
+            .unwrap_or_default();
+        let wanted = self.record.tokens.iter().filter(|wanted| !earlier.iter().any(|old| old.token == wanted.token));
+        let secrets =
+            wanted.map(|wanted| Ok(tokens::Issued::new(wanted, now())?.secret())).collect::<Result<Vec<_>>>()?;
+        let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
+        let published = cluster_info::objects(&ca, &master.cluster_endpoint());
+        run.apply_to(
+            api,
+            Plan::objects(secrets.into_iter().chain(access::bootstrap_rules(&master.cluster)).chain(published)),
+        )
+        .await?;
+        cluster_info::follow_tokens(run, api, now()).await
+    }
+
+    async fn addons(&self, steps: &[Step]) -> Result<()> {
+        let (run, master) = self.parts();
+        let mut objects = Vec::new();
+        // kube-proxy goes first, because nothing else works without it.
+        if has(steps, "kube-proxy") {
+            objects.extend(kadm_addons::kube_proxy::objects(master)?);
+        }
+        if has(steps, "coredns") {
+            objects.extend(kadm_addons::coredns::objects(master)?);
+        }
+        if self.session.args.is_on("print-manifest") {
+            self.session.console.print(&format!("---\n{}", yaml::write_all(&objects)));
+            return Ok(());
+        }
+        run.apply_to(self.api().await?, Plan::objects(objects)).await.map(drop)
+    }
+
+    /// Prints the result. The certificate key is the last line of `upload-certs`, where scripts look for it.
+    pub async fn conclude(&self, show_join_command: bool, whole: bool) -> Result<()> {
+        let ((run, master), args) = (self.parts(), &self.session.args);
+        let key = self.uploaded_key.take().filter(|_| !args.is_on("skip-certificate-key-print") && !run.dry_run);
+        let mut text = key
+            .as_ref()
+            .map(|key| format!("[upload-certs] Using certificate key:\n{}\n", key.expose()))
+            .unwrap_or_default();
+        let mut fields = json!({"node": master.node.name, "dryRun": run.dry_run, "certificateKey": key});
+        let first = self
+            .record
+            .tokens
+            .first()
+            .and_then(|wanted| wanted.token.as_ref())
+            .filter(|_| !args.is_on("skip-token-print"));
+        if run.dry_run {
+            text.push_str("This was a dry run: nothing was changed.\n");
+        } else if show_join_command {
+            let live = tokens::list(self.api().await?).await?;
+            let issued = live.iter().find(|issued| Some(&issued.token) == first && issued.is_live(now()));
+            let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
+            let invitation =
+                issued.map(|issued| invitation::Invitation::new(vec![master.cluster_endpoint()], &ca, issued));
+            let masters_may_join = master.cluster.config.control_plane_endpoint.is_some();
+            text.push_str(&invitation::closing_words(
+                args.persona,
+                whole,
+                invitation.as_ref(),
+                key.as_ref(),
+                masters_may_join,
+            ));
+            fields["join"] = invitation.map_or(Value::Null, |invitation| invitation.to_json());
+            fields["kubeconfig"] = layout::ADMIN_CONF.into();
+            fields["selfHosted"] = Record::is_self_hosted(&run.files)?.into();
+        } else if let Some(token) = first.filter(|_| self.is_selected("bootstrap-token") && !whole) {
+            text.push_str(&format!("[bootstrap-token] Using token: {}\n", token.expose()));
+            fields["token"] = json!(token);
+        }
+        self.session.console.result(&text, fields);
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! What a new node is told, and how that is printed.
+
+use kadm_config::{CertificateKey, Endpoint, JoinRole, JoinString, layout};
+use kadm_discovery::tokens::Issued;
+use kadm_pki::Bundle;
+use serde_json::{Value, json};
+
+use crate::cli::Persona;
+
+pub struct Invitation(JoinString);
+
+impl Invitation {
+    pub fn new(endpoints: Vec<Endpoint>, ca: &Bundle, issued: &Issued) -> Self {
+        let (token, expires) = (issued.token.clone(), issued.expires);
+        Self(JoinString { endpoints, token, pins: ca.pins(), role: JoinRole::Worker, expires, discovery_port: None })
+    }
+
+    /// One line to paste. With a key, it is kubeadm's line for a master.
+    pub fn command(&self, persona: Persona, key: Option<&CertificateKey>) -> String {
+        if persona == Persona::Kadm && key.is_none() {
+            return format!("kadm join --token {}", self.0.expose());
+        }
+        let endpoint =
+            self.0.endpoints.first().map(|endpoint| endpoint.or_port(endpoint.port()).to_string()).unwrap_or_default();
+        let pins: String = self.0.pins.iter().map(|pin| format!(" --discovery-token-ca-cert-hash {pin}")).collect();
+        let master = key.map(|key| format!(" --control-plane --certificate-key {}", key.expose())).unwrap_or_default();
+        format!("kubeadm join {endpoint} --token {}{pins}{master}", self.0.token.expose())
+    }
+
+    pub fn to_json(&self) -> Value {
+        json!({
+            "token": self.0.token,
+            "expires": self.0.expires,
+            "endpoints": self.0.endpoints,
+            "caCertHashes": self.0.pins,
+            "joinString": self.0.expose(),
+            "command": self.command(Persona::Kadm, None),
+            "kubeadmCommand": self.command(Persona::Kubeadm, None),
+        })
+    }
+}
+
+/// The end of `init`.
+pub fn closing_words(
+    persona: Persona,
+    whole: bool,
+    invitation: Option<&Invitation>,
+    key: Option<&CertificateKey>,
+    masters_may_join: bool,
+) -> String {
+    let mut text = String::new();
+    if whole {
+        // Scripts search kubeadm's output for this sentence.
+        let done = if persona == Persona::Kubeadm {
+            "Your Kubernetes control-plane has initialized successfully!"
+        } else {
+            "The control plane is up."
+        };
+        text += &format!(
+            "\n{done}\n\nTo use the cluster as root:\n\n  export KUBECONFIG={}\n\n\
+             Nodes stay NotReady until the cluster has a pod network. Install one with `kubectl apply`:\n\
+             https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n",
+            layout::ADMIN_CONF
+        );
+    }
+    let Some(invitation) = invitation else {
+        return text
+            + &format!(
+                "To join a worker, get its command with `{} token create --print-join-command`.\n",
+                persona.name()
+            );
+    };
+    if key.is_some() && masters_may_join && persona == Persona::Kubeadm {
+        text += &format!(
+            "To join a master, run this on it as root, with upstream's kubeadm:\n\n  {}\n\n",
+            invitation.command(persona, key)
+        );
+    }
+    text + &format!("To join a worker, run this on it as root:\n\n{}\n", invitation.command(persona, None))
+}

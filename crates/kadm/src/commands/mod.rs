@@ -1,0 +1,75 @@
+//! One module for each command.
+
+mod agent;
+mod certs;
+mod config;
+mod init;
+mod invitation;
+mod join;
+mod render;
+mod reset;
+mod selfhost;
+mod status;
+mod token;
+mod version;
+
+use kadm_engine::{Error, Result};
+
+use crate::{Outcome, cli, phases, session::Session};
+
+/// The `apiVersion` of the objects that kubeadm prints.
+const OUTPUT_VERSION: &str = "output.kubeadm.k8s.io/v1alpha3";
+
+pub async fn run(session: &mut Session) -> Result<Outcome> {
+    session.console.check_format(&session.args)?;
+    let path = session.args.path.clone();
+    match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["status"] => return status::run(session).await,
+        ["init"] => init::run(session, init::Selection::Whole).await,
+        ["init", "phase", ref words @ ..] => {
+            init::run(session, init::Selection::Steps(phases::named(phases::INIT, words))).await
+        }
+        ["phase", "selfhost"] => selfhost::run(session).await,
+        ["phase", name] => {
+            let phase = phases::Phase::ALL.into_iter().find(|phase| phase.name() == name);
+            init::run(
+                session,
+                init::Selection::Phase(phase.ok_or_else(|| Error::input(format!("there is no phase {name}")))?),
+            )
+            .await
+        }
+        ["join"] => join::run(session, None).await,
+        ["join", "phase", ref words @ ..] => join::run(session, Some(phases::named(phases::JOIN, words))).await,
+        ["reset"] => reset::run(session, None).await,
+        ["reset", "phase", ref words @ ..] => reset::run(session, Some(phases::named(phases::RESET, words))).await,
+        ["recover"] => selfhost::recover(session).await,
+        ["render"] => render::run(session).await,
+        ["token", "create"] => token::create(session).await,
+        ["token", "delete"] => token::delete(session).await,
+        ["token", "generate"] => token::generate(session),
+        ["token", "list"] => token::list(session).await,
+        ["config", "images", "list"] => config::list_images(session).await,
+        ["config", "images", "pull"] => config::pull_images(session).await,
+        ["config", "migrate"] => config::migrate(session).await,
+        ["config", "print", what] => config::print_defaults(session, what).await,
+        ["config", "schema"] => {
+            session.console.print(&format!("{:#}\n", kadm_config::json_schema()));
+            Ok(())
+        }
+        ["config", "validate"] => config::validate(session),
+        ["certs", "certificate-key"] => certs::certificate_key(session),
+        ["certs", "check-expiration"] => certs::check_expiration(session).await,
+        ["certs", "generate-csr"] => certs::generate_csr(session).await,
+        ["kubeconfig", "user"] => certs::user(session).await,
+        ["agent"] => kadm_agent::serve().await,
+        ["agent", verb] => agent::pause(session, verb == "pause").await,
+        ["version"] => version::run(session).await,
+        ["completion"] => version::completion(session),
+        ["reference"] => {
+            session.console.print(&cli::reference::markdown());
+            Ok(())
+        }
+        _ => Err(Error::input(format!("there is no command `{}`", path.join(" ")))),
+    }
+    .map(|()| Outcome::Done)
+}

@@ -1,0 +1,76 @@
+//! `status`.
+
+use kadm_engine::{Error, Result, record::Record};
+use kadm_host::now;
+use kadm_lifecycle::status::{self, AgentState, Report};
+use serde_json::json;
+
+use crate::{
+    Outcome,
+    console::table::{table, time_left},
+    session::Session,
+};
+
+pub async fn run(session: &Session) -> Result<Outcome> {
+    let files = &session.run.files;
+    let missing = || {
+        Error::input("kadm has not made this machine a node")
+            .remedy("run `kadm init` or `kadm join`, or adopt a master with `kadm phase selfhost`")
+    };
+    let report = status::gather(files, &Record::load(files)?.ok_or_else(missing)?, now()).await;
+    session.console.objects(&session.args, &[json!(report)], || kadm_config::redact(&text(&report)))?;
+    Ok(if report.problems.is_empty() { Outcome::Done } else { Outcome::NeedsAttention })
+}
+
+fn text(report: &Report) -> String {
+    let hosting = match (report.components.is_empty(), report.self_hosted) {
+        (true, _) => "",
+        (false, true) => ", self-hosted",
+        (false, false) => ", static pods",
+    };
+    let agent = match report.agent {
+        AgentState::Running => ", agent running",
+        AgentState::Paused => ", agent paused",
+        AgentState::Down => ", agent down",
+        AgentState::NotUsed => "",
+    };
+    let mut parts = vec![format!("{}: {}{hosting}{agent}\n", report.node, report.role)];
+    if !report.components.is_empty() {
+        let rows = report.components.iter().map(|status| {
+            let unproven =
+                status.unproven.as_ref().map(|why| format!(" (not yet known-good: {why})")).unwrap_or_default();
+            [status.component.to_string(), status.serving.to_string(), format!("{}{unproven}", status.reason)]
+        });
+        parts.push(table(["COMPONENT", "SERVED BY", "WHY"], rows));
+    }
+    parts.extend(report.etcd.as_ref().map(|etcd| match &etcd.leader {
+        Some(leader) => {
+            let health = if etcd.healthy { "healthy" } else { "not healthy" };
+            format!("etcd {}: {health}, leader {leader}, members {}\n", etcd.version, etcd.members.join(", "))
+        }
+        None => "etcd: not healthy\n".into(),
+    }));
+    parts.extend(report.nodes.as_ref().map(|nodes| {
+        let rows = nodes.iter().map(|node| {
+            let (state, role) =
+                (if node.ready { "Ready" } else { "NotReady" }, if node.master { "master" } else { "worker" });
+            [node.name.clone(), state.into(), role.into(), node.version.clone()]
+        });
+        table(["NODE", "STATE", "ROLE", "VERSION"], rows)
+    }));
+    parts.extend(report.nearest_expiry.as_ref().map(|nearest| {
+        format!(
+            "Nearest certificate expiry: {}, {} ({})\n",
+            nearest.name,
+            nearest.expires,
+            time_left(now(), nearest.expires)
+        )
+    }));
+    if !report.problems.is_empty() {
+        parts.push(format!(
+            "Needs attention:\n{}",
+            report.problems.iter().map(|problem| format!("- {problem}\n")).collect::<String>()
+        ));
+    }
+    parts.join("\n")
+}

@@ -1,0 +1,218 @@
+//! The one table of phases. It drives the order of work, the subcommands, their flags and `--skip-phases`.
+
+use kadm_engine::{Error, Result};
+
+/// A phase of `init` by kadm's name. Each is one or more of kubeadm's steps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Preflight,
+    Certs,
+    Kubeconfig,
+    Manifests,
+    Kubelet,
+    Discovery,
+    Addons,
+    Selfhost,
+}
+
+impl Phase {
+    pub const ALL: [Self; 8] = [
+        Self::Preflight,
+        Self::Certs,
+        Self::Kubeconfig,
+        Self::Manifests,
+        Self::Kubelet,
+        Self::Discovery,
+        Self::Addons,
+        Self::Selfhost,
+    ];
+
+    fn row(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Preflight => {
+                ("preflight", "Check this machine, and pull the images", "ignore-preflight-errors no-self-host")
+            }
+            Self::Certs => ("certs", "Make the CAs, their leaves and the service-account key", "root"),
+            Self::Kubeconfig => ("kubeconfig", "Make the kubeconfigs", "root"),
+            Self::Manifests => ("manifests", "Write the static pods", "root no-self-host"),
+            Self::Kubelet => {
+                ("kubelet", "Configure and start the kubelet, and wait for the control plane", "no-self-host")
+            }
+            Self::Discovery => {
+                ("discovery", "Publish what nodes need to join, and mark this one", "no-self-host token token-ttl")
+            }
+            Self::Addons => ("addons", "Create kube-proxy, CoreDNS and the user's manifests", "assets required-pods"),
+            Self::Selfhost => ("selfhost", "Install the agent, and move the control plane into workloads", "undo"),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.row().0
+    }
+
+    pub fn about(self) -> &'static str {
+        self.row().1
+    }
+
+    /// Its flags besides those that describe the cluster.
+    pub fn flags(self) -> &'static str {
+        self.row().2
+    }
+}
+
+/// What a step does. Steps of one group that do the same run as one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Preflight,
+    Certificates,
+    Kubeconfigs,
+    Manifests,
+    StartKubelet,
+    WaitForControlPlane,
+    RotateKubeletCertificate,
+    UploadConfig,
+    UploadKeys,
+    Mark,
+    Tokens,
+    Addons,
+    Assets,
+    Agent,
+    Pivot,
+    RequiredPods,
+    ShowJoinCommand,
+    /// A step of `join` that only a master has.
+    MasterOnly,
+    WaitForRegistration,
+    RemoveEtcdMember,
+    CleanUp,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Step {
+    /// kubeadm's name, `GROUP` or `GROUP/LEAF`.
+    pub path: &'static str,
+    pub phase: Phase,
+    pub work: Work,
+    pub about: &'static str,
+    pub flags: &'static [&'static str],
+    /// Whether kubeadm has this step, so that it belongs in the `phase` tree of its command.
+    pub is_kubeadms: bool,
+}
+
+impl Step {
+    pub fn group(&self) -> &'static str {
+        self.path.split('/').next().unwrap_or_default()
+    }
+
+    pub fn leaf(&self) -> Option<&'static str> {
+        self.path.split_once('/').map(|(_, leaf)| leaf)
+    }
+
+    /// Whether `name` is this step's path or group, or its phase.
+    fn answers_to(&self, name: &str) -> bool {
+        [self.path, self.group(), self.phase.name()].contains(&name.strip_suffix("/all").unwrap_or(name))
+    }
+}
+
+macro_rules! steps {
+    ($($phase:ident $work:ident $path:literal $about:literal $([$($flags:expr),*])?;)+) => {
+        &[$(Step {
+            path: $path,
+            phase: Phase::$phase,
+            work: Work::$work,
+            about: $about,
+            flags: &[$($($flags),*)?],
+            is_kubeadms: !(&[$($($flags),*)?] as &[&str]).is_empty(),
+        }),+]
+    };
+}
+
+const PKI: &str = "cert-dir dry-run kubernetes-version root";
+const ENDPOINT: &str = "apiserver-advertise-address apiserver-bind-port control-plane-endpoint";
+const CONF: &str = "cert-dir dry-run kubeconfig-dir kubernetes-version root";
+const POD: &str = "cert-dir dry-run image-repository kubernetes-version no-self-host patches root";
+const API: &str = "dry-run kubeconfig";
+const ADDON: &str = "dry-run image-repository kubeconfig kubernetes-version print-manifest";
+const SERVICES: &str = "service-cidr service-dns-domain";
+
+pub static INIT: &[Step] = steps! {
+    Preflight Preflight "preflight" "Check this machine, and pull the images" ["cri-socket dry-run ignore-preflight-errors image-repository"];
+    Certs Certificates "certs/ca" "Make the cluster's CA" [PKI];
+    Certs Certificates "certs/apiserver" "Make the API server's certificate"
+        [PKI, SERVICES, "apiserver-advertise-address apiserver-cert-extra-sans control-plane-endpoint node-name"];
+    Certs Certificates "certs/apiserver-kubelet-client" "Make the API server's certificate for kubelets" [PKI];
+    Certs Certificates "certs/front-proxy-ca" "Make the front proxy's CA" [PKI];
+    Certs Certificates "certs/front-proxy-client" "Make the front proxy's certificate" [PKI];
+    Certs Certificates "certs/etcd-ca" "Make etcd's CA" [PKI];
+    Certs Certificates "certs/etcd-server" "Make etcd's certificate for clients" [PKI];
+    Certs Certificates "certs/etcd-peer" "Make etcd's certificate for its peers" [PKI];
+    Certs Certificates "certs/etcd-healthcheck-client" "Make the certificate for checks of etcd" [PKI];
+    Certs Certificates "certs/apiserver-etcd-client" "Make the API server's certificate for etcd" [PKI];
+    Certs Certificates "certs/sa" "Make the key that signs service-account tokens" [PKI];
+    Kubeconfig Kubeconfigs "kubeconfig/admin" "Make admin.conf" [CONF, ENDPOINT];
+    Kubeconfig Kubeconfigs "kubeconfig/super-admin" "Make super-admin.conf" [CONF, ENDPOINT];
+    Kubeconfig Kubeconfigs "kubeconfig/kubelet" "Make kubelet.conf" [CONF, ENDPOINT, "node-name"];
+    Kubeconfig Kubeconfigs "kubeconfig/controller-manager" "Make controller-manager.conf" [CONF, ENDPOINT];
+    Kubeconfig Kubeconfigs "kubeconfig/scheduler" "Make scheduler.conf" [CONF, ENDPOINT];
+    Manifests Manifests "etcd/local" "Write etcd's static pod" [POD];
+    Manifests Manifests "control-plane/apiserver" "Write the API server's static pod" [POD, ENDPOINT, "feature-gates service-cidr"];
+    Manifests Manifests "control-plane/controller-manager" "Write the controller manager's static pod" [POD, "pod-network-cidr"];
+    Manifests Manifests "control-plane/scheduler" "Write the scheduler's static pod" [POD];
+    Kubelet StartKubelet "kubelet-start" "Configure and start the kubelet" ["cri-socket dry-run image-repository node-name patches"];
+    Kubelet WaitForControlPlane "wait-control-plane" "Wait for the kubelet and the static pods" ["dry-run"];
+    Kubelet RotateKubeletCertificate "kubelet-finalize/enable-client-cert-rotation" "Let the kubelet renew its certificate" ["cert-dir dry-run"];
+    Discovery UploadConfig "upload-config/kubeadm" "Store the ClusterConfiguration in the cluster" [API, "cri-socket"];
+    Discovery UploadConfig "upload-config/kubelet" "Store the KubeletConfiguration in the cluster" [API, "cri-socket"];
+    Discovery UploadKeys "upload-certs" "Upload the keys that masters share" [API, "certificate-key skip-certificate-key-print upload-certs"];
+    Discovery Mark "mark-control-plane" "Label and taint this node" ["dry-run node-name"];
+    Discovery Tokens "bootstrap-token" "Create the tokens, their rights and cluster-info" [API, "skip-token-print"];
+    Addons Addons "addon/coredns" "Create CoreDNS" [ADDON, SERVICES, "feature-gates"];
+    Addons Addons "addon/kube-proxy" "Create kube-proxy" [ADDON, ENDPOINT, "pod-network-cidr"];
+    Addons Assets "assets" "Create the user's manifests";
+    Addons RequiredPods "required-pods" "Wait for the pods that the user named";
+    Selfhost Agent "agent" "Install the agent";
+    Selfhost Pivot "pivot" "Move the control plane into workloads";
+    Discovery ShowJoinCommand "show-join-command" "Say how to use and join the cluster" ["skip-token-print"];
+};
+
+const DISCOVERY: &str = "discovery-file discovery-token discovery-token-ca-cert-hash discovery-token-unsafe-skip-ca-verification dry-run \
+                         tls-bootstrap-token token";
+const MASTER: &str = "apiserver-advertise-address apiserver-bind-port certificate-key control-plane node-name patches";
+
+pub static JOIN: &[Step] = steps! {
+    Preflight Preflight "preflight" "Check the cluster and this machine" [DISCOVERY, MASTER, "cri-socket ignore-preflight-errors"];
+    Certs MasterOnly "control-plane-prepare/download-certs" "For a master: fetch the shared keys" [DISCOVERY, MASTER];
+    Certs MasterOnly "control-plane-prepare/certs" "For a master: make its certificates" [DISCOVERY, MASTER];
+    Kubeconfig MasterOnly "control-plane-prepare/kubeconfig" "For a master: make its kubeconfigs" [DISCOVERY, MASTER];
+    Manifests MasterOnly "control-plane-prepare/control-plane" "For a master: write its static pods" [DISCOVERY, MASTER];
+    Manifests MasterOnly "check-etcd" "For a master: check that etcd is healthy";
+    Kubelet StartKubelet "kubelet-start" "Get the node's certificate, and start the kubelet" [DISCOVERY, "cri-socket node-name patches"];
+    Manifests MasterOnly "etcd-join" "For a master: add its etcd member" [DISCOVERY, MASTER];
+    Kubelet WaitForRegistration "kubelet-wait-bootstrap" "Wait until the node is registered" [DISCOVERY, "cri-socket node-name"];
+    Manifests MasterOnly "control-plane-join/etcd" "For a master: add its etcd member" [DISCOVERY, MASTER];
+    Discovery MasterOnly "control-plane-join/mark-control-plane" "For a master: label and taint it" [DISCOVERY, MASTER];
+    Kubelet MasterOnly "wait-control-plane" "For a master: wait for its static pods" [DISCOVERY];
+};
+
+pub static RESET: &[Step] = steps! {
+    Preflight Preflight "preflight" "Ask before going on" ["dry-run force ignore-preflight-errors"];
+    Manifests RemoveEtcdMember "remove-etcd-member" "Take this master out of etcd, and remove its data" [API];
+    Kubelet CleanUp "cleanup-node" "Stop the agent, the kubelet and the pods, and remove their files" ["cert-dir cleanup-tmp-dir cri-socket dry-run"];
+};
+
+/// The steps that `COMMAND phase WORDS…` names, by kubeadm's names.
+pub fn named(table: &[Step], words: &[&str]) -> Vec<Step> {
+    let name = words.join("/");
+    let name = name.strip_suffix("/all").unwrap_or(&name);
+    table.iter().filter(|step| step.path == name || step.group() == name).copied().collect()
+}
+
+/// All steps but the skipped ones. A name that is no step's is refused, since the step that was meant would run.
+pub fn all_but(table: &[Step], skipped: &[String]) -> Result<Vec<Step>> {
+    if let Some(unknown) = skipped.iter().find(|name| !table.iter().any(|step| step.answers_to(name))) {
+        let known: Vec<_> = table.iter().map(|step| step.path).collect();
+        return Err(Error::input(format!("there is no phase {unknown:?} to skip"))
+            .remedy(format!("choose from {}", known.join(", "))));
+    }
+    Ok(table.iter().filter(|step| !skipped.iter().any(|name| step.answers_to(name))).copied().collect())
+}
