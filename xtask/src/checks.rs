@@ -33,6 +33,12 @@ pub fn run(options: &Options) -> Result<()> {
     step("lab tests", "test --package xtask --features lab --test * --no-fail-fast -- --test-threads=1", filter)
 }
 
+/// The whole of what `cargo xtask test` takes a sample of.
+pub fn sweep() -> Result<()> {
+    host::prepare().context("the lab cannot start")?;
+    step("sweep", "test --package xtask --features lab --test cluster -- --ignored --nocapture", Some("sweep::"))
+}
+
 fn step(name: &str, arguments: &str, filter: Option<&str>) -> Result<()> {
     eprintln!("==> {name}");
     let start = Instant::now();

@@ -7,7 +7,7 @@ use kadm_config::Component;
 use kadm_engine::{cause::telling_lines, connect::Probe};
 use kadm_host::cri::{Container, Origin};
 
-use crate::{policy::Primary, shared::Shared};
+use crate::{policy::Primary, proof::Proof, shared::Shared};
 
 /// At rest the runtime finds a dead primary. This check is for one that hangs.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
@@ -64,8 +64,8 @@ impl Watcher {
         self.probe = None;
     }
 
-    /// `spec` says where its health port is. `eager` checks it on every call.
-    pub async fn look(&mut self, shared: &Shared, containers: &[Container], spec: Option<&Pod>, eager: bool) {
+    /// `eager` checks its health on every call.
+    pub async fn look(&mut self, shared: &Shared, containers: &[Container], proof: &Proof, eager: bool) {
         let running: Vec<_> = self.primaries(containers).filter(|found| found.is_running()).collect();
         // A container that outlives its whole grace period was not being stopped: someone else called the hook.
         let grace = Duration::from_secs(GRACE_SECONDS + 10);
@@ -75,8 +75,13 @@ impl Watcher {
         if replaced {
             self.probe = None;
         }
-        let failure =
-            if running.is_empty() { Some(String::new()) } else { self.check(shared, spec, eager).await.err() };
+        let failure = match running.first() {
+            None => Some(String::new()),
+            Some(container) if proof.idle_container() == Some(&container.id) => {
+                Some("it runs, but never takes the lead".into())
+            }
+            Some(_) => self.check(shared, proof.latest_spec(), eager).await.err(),
+        };
         self.answers = failure.is_none();
         let state = match failure {
             _ if running.is_empty() => Primary::Absent,

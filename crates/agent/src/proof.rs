@@ -14,6 +14,9 @@ use crate::{lease, policy::Primary, primary::Watcher, shared::Shared};
 /// How long a primary must be healthy, and an elected one's spec must lead.
 const TRIAL: Duration = Duration::from_secs(10);
 
+/// Longer than a lease that nobody released takes to run out.
+const LEADERLESS_PATIENCE: Duration = Duration::from_secs(20);
+
 enum Stage {
     /// The spec has not been read from the API yet.
     Unread,
@@ -32,6 +35,9 @@ pub struct Proof {
     latest: Option<Pod>,
     next_try: Instant,
     tries: u32,
+    leaderless_since: Option<Instant>,
+    /// Whether the container passes its checks while nobody leads, as one that cannot reach the API does.
+    idle: bool,
 }
 
 impl Proof {
@@ -46,12 +52,19 @@ impl Proof {
             latest,
             next_try: Instant::now(),
             tries: 0,
+            leaderless_since: None,
+            idle: false,
         }
     }
 
     /// The newest spec that is known, proven or not.
     pub fn latest_spec(&self) -> Option<&Pod> {
         self.latest.as_ref()
+    }
+
+    /// The id of a primary that looks healthy but does no work.
+    pub fn idle_container(&self) -> Option<&str> {
+        self.idle.then_some(&self.container)
     }
 
     pub fn has_known_good(&self, shared: &Shared) -> bool {
@@ -72,18 +85,33 @@ impl Proof {
         if container.id != self.container {
             (self.container, self.stage, self.tries, self.next_try) =
                 (container.id.clone(), Stage::Unread, 0, Instant::now());
-            self.obstacle = "it has just started".into();
+            (self.obstacle, self.leaderless_since, self.idle) = ("it has just started".into(), None, false);
         }
-        let on_trial = primary.state == Primary::Healthy && primary.lasted() >= TRIAL;
-        let due = Instant::now() >= self.next_try && primary.state != Primary::Leaving;
-        if !due || !(matches!(self.stage, Stage::Unread) || (on_trial && matches!(self.stage, Stage::OnTrial(_)))) {
+        if Instant::now() < self.next_try || primary.state == Primary::Leaving || matches!(self.stage, Stage::Proven) {
             return;
         }
-        self.tries += 1;
-        self.next_try = Instant::now() + Duration::from_secs(if self.tries < 30 { 1 } else { 30 });
-        if let Err(obstacle) = self.try_next_stage(shared, master, container).await {
+        let healthy = primary.state == Primary::Healthy;
+        self.tries += u32::from(healthy);
+        self.next_try = Instant::now() + Duration::from_secs(if self.tries < 60 { 1 } else { 30 });
+        if healthy && self.component != Component::ApiServer {
+            self.check_leadership(shared, master).await;
+        }
+        let due = match self.stage {
+            Stage::Unread => true,
+            Stage::OnTrial(_) => healthy && primary.lasted() >= TRIAL,
+            Stage::Proven | Stage::Barred => false,
+        };
+        if due && let Err(obstacle) = self.try_next_stage(shared, master, container).await {
             self.obstacle = obstacle;
         }
+    }
+
+    async fn check_leadership(&mut self, shared: &Shared, master: &Master) {
+        let Ok(api) = shared.api(master) else { return };
+        let leaderless =
+            lease::read(&api, self.component).await.is_ok_and(|lease| !lease.is_some_and(|lease| lease.is_fresh()));
+        self.leaderless_since = leaderless.then(|| self.leaderless_since.unwrap_or_else(Instant::now));
+        self.idle = self.leaderless_since.is_some_and(|since| since.elapsed() >= LEADERLESS_PATIENCE);
     }
 
     async fn try_next_stage(&mut self, shared: &Shared, master: &Master, container: &Container) -> Result<(), String> {

@@ -95,7 +95,7 @@ impl<'a> Supervisor<'a> {
             self.primary.hook_called(containers);
         }
         self.api_since = shared.api_is_served().then(|| self.api_since.unwrap_or_else(Instant::now));
-        self.primary.look(shared, containers, self.proof.latest_spec(), self.standby.is_some()).await;
+        self.primary.look(shared, containers, &self.proof, self.standby.is_some()).await;
         let standby_ready = match &mut self.standby {
             Some(standby) => standby.is_ready(&shared.run, containers).await,
             None => false,

@@ -11,7 +11,7 @@ use crate::process::run;
 
 const SUITE: &str = "trixie";
 const PACKAGES: &str = "busybox-static,ca-certificates,conntrack,containerd,containernetworking-plugins,curl,dbus,\
-    etcd-client,etcd-server,ethtool,iproute2,iptables,jq,kmod,nftables,openssl,procps,runc,systemd,systemd-sysv";
+    etcd-client,etcd-server,ethtool,faketime,iproute2,iptables,jq,kmod,nftables,openssl,procps,runc,systemd,systemd-sysv";
 
 /// Builds the root unless the cache has it. No node may exist, since an outdated cache is thrown away.
 pub fn ensure(state: &State) -> Result<()> {

@@ -1,0 +1,99 @@
+//! After each disaster the cluster schedules a new Deployment with no one's help.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use xtask::{eventually, lab};
+
+use crate::support::*;
+
+const KILL_AGENT: &str = "kill -9 $(systemctl show --value -p MainPID kadm-agent)";
+
+#[test]
+fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
+    let lab = lab!()?;
+    let master = lab.add_node("cp1")?;
+    master.ok(INIT)?;
+    let survives = |name: &str, disaster: &dyn Fn() -> Result<()>| {
+        disaster().and_then(|()| schedules(&master)).with_context(|| name.to_owned())
+    };
+    let power_cut = |when: &str| {
+        let outage = power_cycle(&master)?;
+        println!("after a power cut {when} the API was back in {outage:.1?}");
+        Ok(ensure!(outage <= Duration::from_secs(20), "the API took {outage:?}"))
+    };
+
+    survives("kill -9 of the agent", &|| master.ok(KILL_AGENT).map(drop))?;
+    survives("kill -9 of the API server", &|| master.ok("pkill -9 -x kube-apiserver").map(drop))?;
+    handed_back(&master)?;
+    // The API still calls this pod Running, and so does the runtime.
+    survives("an API server that hangs", &|| {
+        master.ok("pgrep -x kube-apiserver > hung; kill -STOP $(cat hung)")?;
+        served_by(&master, ["standby", "primary", "primary"]).or_else(|_| served_by(&master, ["standby"; 3]))?;
+        master.ok("kubectl get node cp1; kill -9 $(cat hung)").map(drop)
+    })?;
+    handed_back(&master)?;
+
+    survives("a power cut in the middle of a rollout", &|| {
+        system(&master, &format!("rollout restart {}", WORKLOADS.join(" ")))?;
+        eventually("the door to open", MINUTE, || {
+            Ok(ensure!(status(&master)?["components"][0]["serving"] == "standby"))
+        })?;
+        power_cut("in a rollout")
+    })?;
+    WORKLOADS.iter().try_for_each(|workload| rolled_out(&master, workload))?;
+    handed_back(&master)?;
+
+    WORKLOADS.iter().try_for_each(|workload| add_flag(&master, workload, "--no-such-flag"))?;
+    eventually("the broken pods", 2 * MINUTE, || {
+        Ok(ensure!(status(&master)?["components"].to_string().matches("unknown flag").count() == 3))
+    })?;
+    survives("kill -9 of the agent with the door open", &|| master.ok(KILL_AGENT).map(drop))?;
+    survives("kill -9 of the standby with the door open", &|| {
+        master.ok("pkill -9 -f '^kube-apiserver .*secure-port=6444'").map(drop)
+    })?;
+    survives("a power cut while the workloads are broken", &|| power_cut("with broken workloads"))?;
+    WORKLOADS.iter().try_for_each(|workload| system(&master, &format!("rollout undo {workload}")).map(drop))?;
+    handed_back(&master)
+}
+
+#[test]
+fn the_cluster_comes_back_from_what_kubectl_can_do_to_it() -> Result<()> {
+    let lab = lab!()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    master.ok(INIT)?;
+    join(&master, &worker)?;
+
+    system(&master, &format!("scale --replicas=0 {CONTROLLER_MANAGER} {SCHEDULER}"))?;
+    system(&master, "wait --for=delete pod -l 'component in (kube-controller-manager,kube-scheduler)' --timeout=90s")?;
+    schedules(&master).context("scaled to zero")?;
+
+    system(&master, &format!("delete {}", WORKLOADS.join(" ")))?;
+    eventually("the primary to go", 2 * MINUTE, || {
+        Ok(ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty()))
+    })?;
+    let report = served_by(&master, ["standby"; 3])?;
+    ensure!(
+        report["problems"][0].as_str().is_some_and(|problem| problem.contains("`kadm phase selfhost` puts it back")),
+        "{report}"
+    );
+    schedules(&master).context("all three deleted")?;
+    master.ok("kadm phase selfhost")?;
+    handed_back(&master)?;
+
+    master.ok("kubectl drain cp1 --ignore-daemonsets --timeout=120s")?;
+    schedules(&master).context("drained")?;
+    handed_back(&master)?;
+
+    master.ok("kubectl delete node cp1")?;
+    // The pods of a deleted Node are collected about a minute later, and that is the real test.
+    eventually("the pods to be collected", 3 * MINUTE, || {
+        Ok(ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty()))
+    })?;
+    served_by(&master, ["standby"; 3])?;
+    schedules(&master).context("the Node deleted")?;
+    master.ok("kadm init")?;
+    handed_back(&master)?;
+    assert_eq!(master.ok("kubectl get node cp1 -o jsonpath='{.spec.taints[?(@.key==\"node-role.kubernetes.io/control-plane\")].effect}'")?, "NoSchedule");
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! `init` and `join`, from bare machines to a cluster that works.
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use xtask::{Node, cluster_config, eventually, lab};
+
+use crate::support::*;
+
+#[test]
+fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
+    let lab = lab!()?;
+    let [master, worker, other] = lab.add_nodes(["cp1", "w1", "w2"])?;
+
+    // With no file and no flag, everything is worked out. The lab lacks the default images, so this only plans.
+    let untouched = fingerprint(&master)?;
+    let plan = master.ok("kadm init --dry-run")?;
+    let version = format!("kube-apiserver:v{}", lab.version());
+    for expected in [
+        "--advertise-address=10.77.0.11",
+        &version,
+        "containerd/containerd.sock",
+        "cgroupDriver: cgroupfs",
+        "would create DaemonSet kube-system/self-hosted-kube-apiserver",
+    ] {
+        ensure!(plan.contains(expected), "the plan lacks {expected}:\n{plan}");
+    }
+    ensure!(!plan.contains("PRIVATE KEY") && !plan.contains("key-data") && !plan.contains("token-secret"));
+    assert_eq!(fingerprint(&master)?, untouched);
+
+    let closing = master.ok(INIT)?;
+    ensure!(closing.contains("export KUBECONFIG=") && closing.contains("pod network"), "{closing}");
+    let join_command = closing.lines().last().unwrap_or_default();
+    assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
+    let ready = "get ds,deploy -l tier=control-plane -o jsonpath='{.items[*].status.numberReady} {.items[*].status.readyReplicas}'";
+    eventually("the workloads' status", MINUTE, || Ok(ensure!(system(&master, ready)? == "1 1 1")))?;
+
+    worker.ok(&format!("{join_command} --dry-run; test ! -e /etc/kubernetes/kubelet.conf"))?;
+    worker.ok(join_command)?;
+    master.ok("kubectl get node w1")?;
+    let invitation: Value = serde_json::from_str(&master.ok("kadm token create -o json")?)?;
+    other.ok(invitation["kubeadmCommand"].as_str().unwrap_or("false"))?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1 w2")?;
+    service_is_reached_by_name(&master)?;
+    other.power_off()?;
+    master.ok("kubectl delete node w2")?;
+
+    settled(&master)?;
+    let versions = "get cm,secret,role,rolebinding,clusterrolebinding,sa,svc -A -o jsonpath='{.items[*].metadata.resourceVersion}'";
+    let before = (fingerprint(&master)?, fingerprint(&worker)?, system(&master, versions)?);
+    for again in [INIT, "kadm init"] {
+        let events = master.ok(&format!("{again} -o json"))?;
+        ensure!(!events.contains("\"changed\"") && events.contains(join_command), "{events}");
+    }
+    worker.ok(join_command)?;
+    assert_eq!((fingerprint(&master)?, fingerprint(&worker)?, system(&master, versions)?), before);
+    refuses(
+        &master,
+        &format!("{INIT} --service-dns-domain other.local"),
+        3,
+        &["already works", "-      dnsDomain: cluster.local", "+      dnsDomain: other.local"],
+    )?;
+    refuses(&worker, &format!("{join_command} --node-name renamed"), 3, &["already works", "+name: renamed"])?;
+    refuses(&master, "flock /run/kadm/command.lock kadm init", 6, &["another kadm command"])?;
+
+    let outage = power_cycle(&master)?;
+    println!("after a power cut the API was back in {outage:.1?}");
+    ensure!(outage <= Duration::from_secs(20), "the API took {outage:?}");
+    schedules(&master)?;
+
+    master.ok("mkdir -p /var/lib/kadm/{snapshots,standby/disk} /srv/disk; touch /var/lib/kadm/snapshots/a /srv/disk/b; mount --bind /srv/disk /var/lib/kadm/standby/disk")?;
+    fails(&master, "echo n | kadm reset", 3, &["nothing was changed"])?;
+    for node in [&master, &worker] {
+        node.ok("kadm reset --force; test -z \"$(ctr -n k8s.io containers list -q)\"; ! pgrep '^(kube-|etcd$|kadm$|coredns$)'")?;
+    }
+    let left = master.ok("umount /var/lib/kadm/standby/disk; find /etc/kubernetes /var/lib/{kadm,kubelet,etcd} /srv/disk /etc/systemd/system -name '*kadm*' ! -type d -o -type f ! -path '/etc/systemd/*' | sort")?;
+    assert_eq!(left, "/srv/disk/b\n/var/lib/kadm/snapshots/a");
+    master.ok(STATIC_INIT)?;
+    join(&master, &worker)?;
+    schedules(&master)
+}
+
+fn service_is_reached_by_name(master: &Node) -> Result<()> {
+    let pod = |name: &str, node: &str, script: &str| {
+        let placement = format!(r#"{{"spec": {{"nodeName": "{node}", "terminationGracePeriodSeconds": 0}}}}"#);
+        master.ok(&format!(
+            "kubectl run {name} --image=lab.test/busybox:1 --overrides='{placement}' --command -- sh -c '{script}'"
+        ))
+    };
+    pod("server", "cp1", "echo hello from $HOSTNAME > /tmp/index.html; httpd -f -p 8080 -h /tmp")?;
+    pod("client", "w1", "sleep 1000")?;
+    master.ok("kubectl expose pod server --port 80 --target-port 8080")?;
+    let fetch = "kubectl exec client -- wget -q -T 3 -O - http://server.default.svc.cluster.local";
+    assert_eq!(eventually("the Service", 2 * MINUTE, || master.ok(fetch))?, "hello from server");
+    Ok(())
+}
+
+#[test]
+fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
+    let lab = lab!()?;
+    let [whole, stepped] = lab.add_nodes(["cp1", "cp2"])?;
+    // The version and the cgroup driver are left for kadm to find.
+    let lines = cluster_config(lab.version())
+        .lines()
+        .filter(|line| !line.starts_with("kubernetesVersion") && !line.starts_with("cgroupDriver"))
+        .collect::<Vec<_>>()
+        .join("\n");
+    let phases = "for phase in preflight certs kubeconfig manifests kubelet discovery addons selfhost; do kadm phase $phase --config /root/cluster.yaml; done";
+    let build = |node: &Node, command: &str| {
+        node.write("/root/cluster.yaml", &lines)?;
+        node.ok(command)?;
+        settled(node)?;
+        let description = node.ok(
+            "find /etc/kubernetes /var/lib/kadm -type f -printf '%p %m\\n' | sort
+             cat /etc/kubernetes/manifests/* /var/lib/kubelet/{config.yaml,kubeadm-flags.env}
+             kubectl get cm,role,rolebinding,clusterrole,clusterrolebinding,sa,svc,ds,deploy,node -A -o json | jq -S '.items[] |
+               del(.metadata.uid, .metadata.resourceVersion, .metadata.creationTimestamp, .status) |
+               if .metadata.name | test(\"cluster-info|root-ca|extension-apiserver\") then del(.data) else . end'
+             kubectl get secrets -A -o json | jq -c '.items[] | [.type, (.data | keys)]'",
+        )?;
+        anyhow::Ok(description.replace(&node.address().to_string(), "ADDRESS").replace(node.name(), "NAME"))
+    };
+    let (expected, found) = thread::scope(|scope| {
+        let first = scope.spawn(|| build(&whole, INIT));
+        let found = build(&stepped, phases);
+        (first.join().expect("the thread does not panic"), found)
+    });
+    let (expected, found) = (expected?, found?);
+    ensure!(expected.contains("self-hosted-kube-scheduler"));
+    assert_eq!(expected.lines().zip(found.lines()).find(|(a, b)| a != b), None);
+    assert_eq!(expected.len(), found.len());
+    Ok(())
+}

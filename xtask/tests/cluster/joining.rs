@@ -1,0 +1,102 @@
+//! Tokens, and everything that can be wrong with a `join`.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde_json::Value;
+use xtask::{Node, Version, eventually, lab};
+
+use crate::support::*;
+
+fn invite(master: &Node, flags: &str) -> Result<impl Fn(&str) -> String + use<>> {
+    let invitation: Value = serde_json::from_str(&master.ok(&format!("kadm token create -o json {flags}"))?)?;
+    Ok(move |field: &str| invitation[field].as_str().or(invitation[field][0].as_str()).unwrap_or_default().to_owned())
+}
+
+#[test]
+fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
+    let lab = lab!(Version::V1_32)?;
+    let [master, worker, other] = lab.add_nodes(["cp1", "w1", "w2"])?;
+    let newer = lab.add_node_with("w3", Version::V1_34)?;
+    master.ok(STATIC_INIT)?;
+    let (good, short, deleted) = (invite(&master, "")?, invite(&master, "--ttl 1s")?, invite(&master, "")?);
+    let (command, token, pin) = (good("command"), good("token"), good("caCertHashes"));
+    let long = |endpoint: &str, token: &str, pin: &str| {
+        format!("kadm join {endpoint} --token '{token}' --discovery-token-ca-cert-hash {pin}")
+    };
+    let map = "get secret clusterinfo -o jsonpath='{.data.token-map\\.json}' | base64 -d";
+    ensure!(system(&master, map)?.contains(&deleted("token")[7..]));
+    master.ok(&format!("kadm token delete {}", &deleted("token")[..6]))?;
+    ensure!(
+        !system(&master, map)?.contains(&deleted("token")[7..])
+            && !master.ok("kadm token list")?.contains(&deleted("token"))
+    );
+    sleep(Duration::from_secs(2));
+
+    let wrong_secret = format!("{}.0123456789abcdef", &token[..6]);
+    let cases: [(String, i32, &[&str]); 11] = [
+        (long("10.77.0.11", &token[..20], &pin), 3, &["token is malformed"]),
+        (command[..command.len() - 30].into(), 3, &["join string is malformed"]),
+        (short("command"), 5, &["join string expired at"]),
+        (deleted("command"), 5, &["is unknown", "kadm token create"]),
+        (long("10.77.0.11", &wrong_secret, &pin), 5, &["secret of token", "is wrong"]),
+        (long("10.77.0.11", &token, &format!("sha256:{}", "0".repeat(64))), 5, &["does not match the pin", &pin]),
+        (format!("kadm join 10.77.0.11 --token {token}"), 3, &["a CA pin is required"]),
+        (long("10.77.0.19", &token, &pin), 5, &["cannot reach the master at 10.77.0.19"]),
+        (format!("{command} --control-plane"), 3, &["a worker's"]),
+        (format!("{command} --node-name cp1"), 3, &["the node name cp1 is in use", "10.77.0.11"]),
+        ("echo 'kind: [' > bad.yaml; kadm join --config bad.yaml".into(), 3, &["bad.yaml:", "not valid YAML"]),
+    ];
+    for (command, code, words) in cases {
+        let said = refuses(&worker, &format!("{command} --v=6"), code, words)?;
+        ensure!(!said.contains(&token[7..20]) && !said.contains("0123456789abcdef"), "a secret was shown:\n{said}");
+    }
+    refuses(&newer, &command, 2, &["the kubelet v1.34.3 is newer than the control plane v1.32.3"])?;
+
+    master.ok("iptables -I INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
+    refuses(&worker, &command, 5, &["a firewall blocks the port", "TCP port 6443"])?;
+    master.ok("iptables -D INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
+    worker.ok("systemd-run --unit squatter busybox httpd -f -p 10250")?;
+    eventually("the squatter", MINUTE, || worker.ok("ss -ltn | grep :10250"))?;
+    refuses(&worker, &command, 2, &["Port-10250", "in use by busybox"])?;
+    worker.ok("systemctl stop squatter")?;
+    // The nodes share one clock, so this one's is moved for a single process.
+    refuses(&worker, &format!("faketime -f -2d {command}"), 5, &["this machine's clock is", "behind the cluster's"])?;
+
+    // A kubelet flag that stops the kubelet is named, and the same command finishes once the file is mended.
+    let file = |flag: &str| {
+        format!(
+            "apiVersion: kubeadm.k8s.io/v1beta3\nkind: JoinConfiguration\nnodeRegistration:\n  kubeletExtraArgs:\n    {flag}: a=b\n"
+        )
+    };
+    let pasted = format!("{} --config join.yaml", long("10.77.0.11", &format!(" {token} "), &pin));
+    worker.write("/root/join.yaml", file("node-lables"))?;
+    fails(&worker, &pasted, 4, &["the kubelet exits", "unknown flag: --node-lables", "kubeletExtraArgs"])?;
+    worker.write("/root/join.yaml", file("node-labels"))?;
+    worker.ok(&pasted)?;
+    assert_eq!(master.ok("kubectl get node -l a=b -o name")?, "node/w1");
+
+    // A discovery file's own certificate is enough.
+    other.write("/root/discovery.conf", master.read("/etc/kubernetes/admin.conf")?)?;
+    other.ok("kadm join --discovery-file /root/discovery.conf")?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node w1 w2").map(drop)
+}
+
+#[test]
+fn a_cluster_that_refuses_anonymous_requests_is_healthy_and_can_be_joined() -> Result<()> {
+    let lab = lab!(Version::V1_33)?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    configure(&lab, &master, "apiServer:\n  extraArgs:\n  - {name: anonymous-auth, value: false}")?;
+    master.ok(INIT)?;
+    system(&master, "wait --for=condition=Ready pod -l tier=control-plane,component --timeout=30s")?;
+    let invitation = invite(&master, "")?;
+    refuses(&worker, &invitation("command"), 5, &["refuses anonymous requests", "--discovery-file"])?;
+    worker.write(
+        "/root/cluster.conf",
+        master.ok("kubectl -n kube-public get cm cluster-info -o jsonpath={.data.kubeconfig}")?,
+    )?;
+    worker
+        .ok(&format!("kadm join --discovery-file /root/cluster.conf --tls-bootstrap-token {}", invitation("token")))?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node w1").map(drop)
+}

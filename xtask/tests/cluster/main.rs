@@ -1,0 +1,13 @@
+//! kadm's clusters, on real kubelets, runtimes, etcd and API servers.
+#![cfg(feature = "lab")]
+
+mod adoption;
+mod assets;
+mod causes;
+mod comeback;
+mod first_cluster;
+mod handover;
+mod joining;
+mod operator;
+mod support;
+mod sweep;

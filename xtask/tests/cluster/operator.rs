@@ -1,0 +1,118 @@
+//! What an operator can see and steer: status, events, metrics, the pause and `recover`.
+
+use anyhow::{Result, ensure};
+use xtask::{eventually, lab};
+
+use crate::support::*;
+
+const FIELDS: &str = "\
+apiServer:
+  extraArgs:
+  - {name: authentication-config, value: /srv/api/authentication.yaml}
+  - {name: audit-policy-file, value: /srv/api/audit.yaml}
+  - {name: audit-log-path, value: /srv/api/audit.log}
+  extraVolumes:
+  - {name: api, hostPath: /srv/api, mountPath: /srv/api}";
+
+const STALE_SLICE: &str = r#"{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "addressType": "IPv4", "endpoints": [],
+  "metadata": {"name": "kadm-dead", "annotations": {"kadm/expires": "2020-01-01T00:00:00Z"},
+    "labels": {"kubernetes.io/service-name": "kubernetes", "endpointslice.kubernetes.io/managed-by": "kadm-agent"}}}"#;
+
+#[test]
+fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
+    let lab = lab!()?;
+    let master = lab.add_node("cp1")?;
+    master.write(
+        "/srv/api/authentication.yaml",
+        "apiVersion: apiserver.config.k8s.io/v1beta1\nkind: AuthenticationConfiguration\n",
+    )?;
+    master.write(
+        "/srv/api/audit.yaml",
+        "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata, verbs: [create]}]\n",
+    )?;
+    configure(&lab, &master, FIELDS)?;
+    master
+        .ok(&format!("{INIT}; echo '{STALE_SLICE}' | kubectl create -f -; ip address add 10.77.0.100/24 dev eth0"))?;
+    handed_back(&master)?;
+    let text = master.ok("kadm status")?;
+    ensure!(
+        ["self-hosted", "primary", "etcd 3.5", "Ready", "Nearest certificate expiry"]
+            .iter()
+            .all(|word| text.contains(word)),
+        "{text}"
+    );
+
+    // The agent's identity can do its own work and little else, and only root can talk to it.
+    let can = |what: &str| {
+        master
+            .sh(&format!("kubectl --kubeconfig /var/lib/kadm/agent.conf auth can-i {what}"))
+            .map(|answer| answer.status.success())
+    };
+    assert_eq!(
+        [
+            can("create events")?,
+            can("get secrets -n kube-system")?,
+            can("create pods -n kube-system")?,
+            can("patch nodes")?
+        ],
+        [true, false, false, false]
+    );
+    assert_eq!(master.ok("stat -c %a /run/kadm; ss -Hltn sport = 6445 | awk '{print $4}'")?, "700\n127.0.0.1:6445");
+
+    // One bad file would stop the primary and its standby alike, had the standby no copy.
+    master.ok("echo 'jwt: broken' >> /srv/api/authentication.yaml")?;
+    system(&master, &format!("rollout restart {API_SERVER}"))?;
+    eventually("the cause", 2 * MINUTE, || Ok(ensure!(master.sh("kadm status")?.stdout.contains("authentication"))))?;
+    assert_eq!(master.sh("kadm status")?.status.code(), Some(7));
+    schedules(&master)?;
+    master
+        .ok("curl -sfk --max-time 5 https://10.77.0.100:6443/readyz; grep -q deployments /srv/api/audit.log.standby")?;
+    assert_eq!(
+        master.ok("kubectl get endpointslice kadm-cp1 -o jsonpath='{.endpoints[0].addresses[0]}:{.ports[0].port}'")?,
+        "10.77.0.11:6443"
+    );
+    eventually("the stale slice to go", MINUTE, || master.ok("! kubectl get endpointslices | grep kadm-dead"))?;
+    master.ok("kubectl get events --field-selector reason=StandbyServing | grep 'kube-apiserver: the standby serves: the primary is stopping'")?;
+    master.ok("journalctl -u kadm-agent | grep 'kube-controller-manager: released the lease'")?;
+    let metrics = master.ok("curl -sf http://127.0.0.1:6445/metrics")?;
+    for line in [
+        "kadm_serving{component=\"kube-apiserver\",server=\"standby\"} 1",
+        "kadm_handovers_total{component=\"kube-apiserver\"} 2",
+        "kadm_agent_paused 0",
+    ] {
+        ensure!(metrics.lines().any(|found| found == line), "{metrics}");
+    }
+
+    // A paused agent starts no standby.
+    master.ok("kadm agent pause")?;
+    system(&master, &format!("scale --replicas=0 {SCHEDULER}"))?;
+    system(&master, "wait --for=delete pod -l component=kube-scheduler --timeout=30s")?;
+    master.ok("sleep 10; test ! -e /etc/kubernetes/manifests/standby-kube-scheduler.yaml")?;
+    assert_eq!(status(&master)?["agent"], "paused");
+    master.ok("kadm agent resume")?;
+    served_by(&master, ["standby", "primary", "standby"])?;
+
+    // Now nothing is left but the disk: no agent, no API, broken workloads, and not even etcd's manifest.
+    master.ok("systemctl disable --now kadm-agent; rm /var/lib/kadm/bin/kadm /etc/kubernetes/manifests/*")?;
+    power_off_and_on(&master)?;
+    let report = status(&master)?;
+    assert_eq!(
+        (&report["agent"], &report["components"][0]["serving"], report["nodes"].is_null()),
+        (&"down".into(), &"nobody".into(), true)
+    );
+    ensure!(report["etcd"]["healthy"] == false && report["nearestExpiry"]["expires"].is_string(), "{report}");
+    let recovered = master.sh("kadm recover")?;
+    ensure!(
+        recovered.status.success() && recovered.stderr.contains("reads the copies in /var/lib/kadm/recovered"),
+        "{}",
+        recovered.stderr
+    );
+    assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
+    assert_eq!(system(&master, "get ds,deploy -l tier=control-plane -o name")?, "");
+    schedules(&master)
+}
+
+fn power_off_and_on(node: &xtask::Node) -> Result<()> {
+    node.power_off()?;
+    node.power_on()
+}

@@ -1,0 +1,158 @@
+//! What the tests have in common.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+use xtask::{Counter, Lab, Node, cluster_config, eventually};
+
+pub const MINUTE: Duration = Duration::from_secs(60);
+pub const INIT: &str = "kadm init --config /root/cluster.yaml";
+pub const STATIC_INIT: &str = "kadm init --config /root/cluster.yaml --no-self-host";
+pub const API_SERVER: &str = "daemonset/self-hosted-kube-apiserver";
+pub const CONTROLLER_MANAGER: &str = "deployment/self-hosted-kube-controller-manager";
+pub const SCHEDULER: &str = "deployment/self-hosted-kube-scheduler";
+pub const WORKLOADS: [&str; 3] = [API_SERVER, CONTROLLER_MANAGER, SCHEDULER];
+pub const STATIC_MANIFESTS: &str = "etcd.yaml\nkube-apiserver.yaml\nkube-controller-manager.yaml\nkube-scheduler.yaml";
+/// How soon a failure must be named.
+const CAUSE_LIMIT: Duration = Duration::from_secs(20);
+
+/// Gives a node the lab's configuration with more ClusterConfiguration fields.
+pub fn configure(lab: &Lab, node: &Node, fields: &str) -> Result<()> {
+    node.write("/root/cluster.yaml", format!("{fields}\n{}", cluster_config(lab.version())))
+}
+
+pub fn join(master: &Node, worker: &Node) -> Result<()> {
+    worker.ok(&master.ok("kadm token create --print-join-command")?)?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node --all").map(drop)
+}
+
+pub fn system(master: &Node, arguments: &str) -> Result<String> {
+    master.ok(&format!("kubectl -n kube-system --request-timeout=30s {arguments}"))
+}
+
+pub fn add_flag(master: &Node, workload: &str, flag: &str) -> Result<()> {
+    let patch =
+        format!(r#"[{{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "{flag}"}}]"#);
+    system(master, &format!("patch {workload} --type=json -p '{patch}'")).map(drop)
+}
+
+pub fn rolled_out(master: &Node, workload: &str) -> Result<()> {
+    eventually("the rollout", 3 * MINUTE, || {
+        master.ok(&format!("kubectl -n kube-system rollout status --timeout=20s {workload}"))
+    })
+    .map(drop)
+}
+
+pub fn status(node: &Node) -> Result<Value> {
+    let output = node.sh("kadm status -o json")?;
+    serde_json::from_str(&output.stdout).with_context(|| format!("kadm status said: {}", output.stderr))
+}
+
+/// Waits until `kadm status` has `field` at `wanted` for each of the three components, and gives that report.
+pub fn components_have(master: &Node, field: &str, wanted: [Value; 3]) -> Result<Value> {
+    eventually(&format!("{field} to be {wanted:?}"), 2 * MINUTE, || {
+        let report = status(master)?;
+        let found = [0, 1, 2].map(|index| report["components"][index][field].clone());
+        ensure!(report["agent"] == "running" && found == wanted, "{report}");
+        Ok(report)
+    })
+}
+
+pub fn served_by(master: &Node, servers: [&str; 3]) -> Result<Value> {
+    components_have(master, "serving", servers.map(Value::from))
+}
+
+/// Waits until the primaries serve alone.
+pub fn handed_back(master: &Node) -> Result<()> {
+    eventually("the standbys to be gone", 2 * MINUTE, || {
+        master.ok("kadm status; ! ls /etc/kubernetes/manifests | grep standby && ! pgrep -af 'secure-port=(6444|1035[79])$|secure-port=(6444|1035[79]) ' | grep -v pgrep")
+    })
+    .map(drop)
+}
+
+/// Waits until the running specs are the known-good ones too.
+pub fn settled(master: &Node) -> Result<()> {
+    handed_back(master)?;
+    components_have(master, "unproven", Default::default()).map(drop)
+}
+
+/// Checks the whole chain: the API takes a Deployment, the controller manager makes its pod, the scheduler places it.
+pub fn schedules(master: &Node) -> Result<()> {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let name = format!("proof-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    let deployment = format!(
+        "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec:\n  selector: {{matchLabels: {{app: {name}}}}}\n  template:\n    \
+         metadata: {{labels: {{app: {name}}}}}\n    spec:\n      terminationGracePeriodSeconds: 0\n      tolerations: [{{operator: Exists}}]\n      \
+         containers: [{{name: main, image: 'lab.test/busybox:1', command: [sleep, '1000']}}]\n"
+    );
+    master.write("/root/proof.yaml", deployment)?;
+    eventually("a new Deployment to run", 2 * MINUTE, || {
+        master.ok(&format!("kubectl apply --request-timeout=5s -f /root/proof.yaml; kubectl rollout status --timeout=10s deployment/{name}"))
+    })?;
+    eventually("its deletion", MINUTE, || {
+        master.ok(&format!("kubectl delete --ignore-not-found --wait=false deployment/{name}"))
+    })
+    .map(drop)
+}
+
+/// Cuts the power, and gives the time from its return until the API answers at the node's address.
+pub fn power_cycle(master: &Node) -> Result<Duration> {
+    master.power_off()?;
+    let start = Instant::now();
+    master.power_on()?;
+    let ask = format!(
+        "curl -sfk --max-time 2 --cert /var/lib/kubelet/pki/kubelet-client-current.pem https://{}:6443/api/v1/nodes/{} >/dev/null",
+        master.address(),
+        master.name()
+    );
+    master.ok(&format!("for _ in $(seq 1000); do {ask} && exit; sleep 0.1; done; exit 1"))?;
+    Ok(start.elapsed())
+}
+
+/// Runs `event` under the request counter, which must see no fault and no gap over two seconds.
+pub fn unnoticed(name: &str, master: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    let counter = Counter::start(worker, master)?;
+    event().with_context(|| name.to_owned())?;
+    let report = counter.finish()?;
+    println!(
+        "{name}: {} of {} failed, longest gap {:.2?}, {:.0?}",
+        report.failed, report.requests, report.longest_gap, report.duration
+    );
+    ensure!(
+        report.is_clean() && report.acknowledged_writes > 0 && report.longest_gap <= Duration::from_secs(2),
+        "{name}:\n{report}"
+    );
+    Ok(())
+}
+
+/// Every file that kadm could write, with its inode and time, and every process that it could restart.
+pub fn fingerprint(node: &Node) -> Result<String> {
+    node.ok(
+        "find /etc/kubernetes /var/lib/kadm /etc/systemd/system /var/lib/kubelet/{*.yaml,*.env,pki} -printf '%p %i %C@\\n' 2>/dev/null | sort
+         pgrep -l '^(kube-|etcd$|kadm$|coredns$)' || true
+         if [ -e /var/lib/kubelet/config.yaml ]; then systemctl show -p MainPID kubelet; fi",
+    )
+}
+
+/// Checks that a command fails in time, with this exit status and all these words, and gives what it said.
+pub fn fails(node: &Node, command: &str, code: i32, words: &[&str]) -> Result<String> {
+    let start = Instant::now();
+    let output = node.sh(command)?;
+    let (took, said) = (start.elapsed(), output.stderr);
+    let error = said.find("error: ").map_or(said.as_str(), |at| &said[at..]);
+    println!("{took:.1?}: {error}");
+    ensure!(output.status.code() == Some(code), "`{command}` ended with {}:\n{said}", output.status);
+    ensure!(words.iter().all(|word| error.contains(word)), "`{command}` did not say all of {words:?}:\n{said}");
+    ensure!(took <= CAUSE_LIMIT, "`{command}` took {took:?} to fail");
+    Ok(said)
+}
+
+/// The same, for a command that must leave the node as it was.
+pub fn refuses(node: &Node, command: &str, code: i32, words: &[&str]) -> Result<String> {
+    let before = fingerprint(node)?;
+    let said = fails(node, command, code, words)?;
+    assert_eq!(fingerprint(node)?, before, "`{command}` changed the node");
+    Ok(said)
+}
