@@ -11,7 +11,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kadm_components::handover::GRACE_SECONDS;
 use kadm_config::{Component, layout::AGENT_PORT};
-use kadm_engine::{Error, Kind, Result};
+
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{metrics, shared::Shared};
@@ -20,14 +20,21 @@ use crate::{metrics, shared::Shared};
 const LONGEST_HOLD: Duration = Duration::from_secs(GRACE_SECONDS - 20);
 const CONNECTIONS: usize = 256;
 
-pub async fn listen() -> Result<TcpListener> {
-    TcpListener::bind((Ipv4Addr::LOCALHOST, AGENT_PORT)).await.map_err(|error| {
-        Error::new(Kind::Host, format!("cannot listen on 127.0.0.1:{AGENT_PORT}: {error}"))
-            .remedy("stop the agent that is running already")
-    })
+/// Without its port the agent can still bring a dead control plane back, so it goes on, and tries again.
+async fn listen() -> TcpListener {
+    loop {
+        match TcpListener::bind((Ipv4Addr::LOCALHOST, AGENT_PORT)).await {
+            Ok(listener) => return listener,
+            Err(error) => {
+                tracing::warn!("cannot listen on 127.0.0.1:{AGENT_PORT}, so a rollout would lose requests: {error}")
+            }
+        }
+        tokio::time::sleep(Duration::from_secs(10)).await;
+    }
 }
 
-pub async fn serve(listener: TcpListener, shared: &Arc<Shared>) {
+pub async fn serve(shared: &Arc<Shared>) {
+    let listener = listen().await;
     let permits = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
@@ -45,7 +52,7 @@ pub async fn serve(listener: TcpListener, shared: &Arc<Shared>) {
     }
 }
 
-async fn answer(shared: &Shared, request: Request<Incoming>) -> std::result::Result<Response<Full<Bytes>>, Infallible> {
+async fn answer(shared: &Shared, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
     let path = request.uri().path();
     let post =
         path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));

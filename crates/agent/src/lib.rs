@@ -16,6 +16,7 @@ mod shared;
 mod slice;
 mod standby;
 mod supervisor;
+mod usable;
 
 use std::{sync::Arc, time::Duration};
 
@@ -53,8 +54,9 @@ pub async fn serve() -> Result<()> {
     let record = Record::load(&run.files)?.ok_or_else(missing)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(|error| Error::new(Kind::Host, error))?;
     let (shared, queue) = Shared::new(run, &record);
-    // The port is taken first, so that a second agent fails before it can steal the first one's socket.
-    let listener = hook::listen().await?;
+    if kadm_engine::agent::status().await.is_ok() {
+        return Err(Error::input("an agent is running already"));
+    }
     let socket = control::listen(&shared.run.files)?;
     tracing::info!("kadm agent {} on {}", env!("CARGO_PKG_VERSION"), record.node().name);
     let master_duties = async {
@@ -69,7 +71,7 @@ pub async fn serve() -> Result<()> {
     };
     tokio::select! {
         () = master_duties => {}
-        () = hook::serve(listener, &shared) => {}
+        () = hook::serve(&shared) => {}
         () = control::serve(socket, &shared) => {}
         _ = terminate.recv() => tracing::info!("stopping"),
     }

@@ -7,10 +7,13 @@ use kadm_config::Component;
 use kadm_engine::{cause::telling_lines, connect::Probe};
 use kadm_host::cri::{Container, Origin};
 
-use crate::{policy::Primary, proof::Proof, shared::Shared};
+use crate::{policy::Primary, proof::Proof, shared::Shared, usable};
 
 /// At rest the runtime finds a dead primary. This check is for one that hangs.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Long enough for three checks to time out.
+const SILENCE: Duration = Duration::from_secs(10);
 
 pub struct Watcher {
     component: Component,
@@ -19,6 +22,7 @@ pub struct Watcher {
     pub trouble: String,
     /// Whether it answers, be it leaving or not.
     pub answers: bool,
+    last_answer: Option<Instant>,
     pub was_ever_healthy: bool,
     /// The running container, which is the newest if there are two.
     pub container: Option<Container>,
@@ -35,6 +39,7 @@ impl Watcher {
             state: Primary::Absent,
             trouble: "the primary is not running".into(),
             answers: false,
+            last_answer: None,
             was_ever_healthy: false,
             container: None,
             changed: Instant::now(),
@@ -47,6 +52,11 @@ impl Watcher {
     /// How long it has been healthy, or how long it has not.
     pub fn lasted(&self) -> Duration {
         self.changed.elapsed()
+    }
+
+    /// Whether it may still be serving. One check that fails under load does not show that it has stopped.
+    pub fn may_serve(&self) -> bool {
+        self.container.is_some() && self.last_answer.is_some_and(|at| at.elapsed() < SILENCE)
     }
 
     fn primaries<'a>(&self, containers: &'a [Container]) -> impl Iterator<Item = &'a Container> + use<'a> {
@@ -73,7 +83,7 @@ impl Watcher {
         let replaced = self.container.as_ref().map(|old| &old.id) != running.first().map(|new| &new.id);
         self.container = running.first().copied().cloned();
         if replaced {
-            self.probe = None;
+            (self.probe, self.last_answer) = (None, None);
         }
         let failure = match running.first() {
             None => Some(String::new()),
@@ -83,6 +93,7 @@ impl Watcher {
             Some(_) => self.check(shared, proof.latest_spec(), eager).await.err(),
         };
         self.answers = failure.is_none();
+        self.last_answer = self.answers.then(Instant::now).or(self.last_answer);
         let state = match failure {
             _ if running.is_empty() => Primary::Absent,
             _ if !self.leaving.is_empty() => Primary::Leaving,
@@ -122,6 +133,10 @@ impl Watcher {
                 };
                 let probe = spec.map_or_else(default, |pod| Probe::of(files, pod)).map_err(|error| error.0.message)?;
                 let outcome = probe.thorough().await;
+                if outcome.is_ok() && self.component == Component::ApiServer {
+                    usable::no_worse_than_standby(shared, spec.map_or(self.component.default_port(), Pod::port))
+                        .await?;
+                }
                 (probe, outcome)
             }
         };

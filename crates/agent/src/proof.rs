@@ -9,7 +9,7 @@ use kadm_engine::{Run, known_good::KnownGood};
 use kadm_host::cri::Container;
 use serde_json::Value;
 
-use crate::{lease, policy::Primary, primary::Watcher, shared::Shared};
+use crate::{lease, policy::Primary, primary::Watcher, shared::Shared, usable};
 
 /// How long a primary must be healthy, and an elected one's spec must lead.
 const TRIAL: Duration = Duration::from_secs(10);
@@ -71,6 +71,11 @@ impl Proof {
         KnownGood::exists(&shared.run.files, self.component)
     }
 
+    pub fn is_barred(&self, primary: &Watcher) -> bool {
+        matches!(self.stage, Stage::Barred)
+            && primary.container.as_ref().is_some_and(|container| container.id == self.container)
+    }
+
     pub fn unproven(&self, primary: &Watcher) -> Option<String> {
         match (&primary.container, &self.stage) {
             (None, _) => None,
@@ -93,7 +98,11 @@ impl Proof {
         let healthy = primary.state == Primary::Healthy;
         self.tries += u32::from(healthy);
         self.next_try = Instant::now() + Duration::from_secs(if self.tries < 60 { 1 } else { 30 });
-        if healthy && self.component != Component::ApiServer {
+        // Flags can move the lease or slow it down, and then its silence means nothing.
+        let usual_lease = self.latest.as_ref().is_some_and(|pod| {
+            pod.flags().iter().all(|flag| !flag.0.starts_with("leader-elect") || *flag == ("leader-elect", "true"))
+        });
+        if healthy && usual_lease && self.component != Component::ApiServer {
             self.check_leadership(shared, master).await;
         }
         let due = match self.stage {
@@ -117,8 +126,9 @@ impl Proof {
     async fn try_next_stage(&mut self, shared: &Shared, master: &Master, container: &Container) -> Result<(), String> {
         let (files, api) = (&shared.run.files, shared.api(master).map_err(|error| error.0.message)?);
         if let Stage::OnTrial(candidate) = &self.stage {
-            if self.component != Component::ApiServer {
-                has_led(&api, &candidate.pod, container).await?;
+            match self.component {
+                Component::ApiServer => usable::check(shared, candidate.pod.port()).await?,
+                _ => has_led(&api, &candidate.pod, container).await?,
             }
             if shared.run.apply(candidate.plan()).await.map_err(|error| error.0.message)? {
                 tracing::info!("{}: the spec of {} is now the known-good one", self.component, container.pod_name);
@@ -150,10 +160,7 @@ fn bar(candidate: &KnownGood, master: &Master) -> Option<String> {
     let pod = &candidate.pod;
     let is_api_server = pod.component() == Component::ApiServer;
     handover::obstacle(pod)
-        .or_else(|| {
-            (is_api_server && pod.flag("permit-port-sharing") != Some("true"))
-                .then(|| "it does not share its port".into())
-        })
+        .or_else(|| (is_api_server && !handover::shares_port(pod)).then(|| "it does not share its port".into()))
         .or_else(|| {
             (is_api_server && pod.port() != master.api.port())
                 .then(|| format!("it does not listen on port {}", master.api.port()))

@@ -36,6 +36,7 @@ pub struct Post {
 
 pub struct Shared {
     pub run: Run,
+    pub node: kadm_config::DnsName,
     pub runtime: Runtime,
     pub started: jiff::Timestamp,
     /// None until the runtime has answered once.
@@ -57,6 +58,7 @@ impl Shared {
                 standby_ready: false,
                 has_known_good: false,
                 unproven: None,
+                barred: false,
                 handovers: 0,
             };
             (
@@ -73,6 +75,7 @@ impl Shared {
         (
             Arc::new(Self {
                 run,
+                node: record.node().name.clone(),
                 started: kadm_host::now(),
                 runtime: Runtime::at(&record.node().cri_socket),
                 containers: watch::Sender::new(None),

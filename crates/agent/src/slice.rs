@@ -31,21 +31,26 @@ pub struct Slice {
     /// It starts true, since an earlier agent may have left one.
     may_exist: bool,
     kept: Option<Instant>,
+    next_write: Instant,
     next_try: Instant,
     unneeded_since: Option<Instant>,
 }
 
 impl Default for Slice {
     fn default() -> Self {
-        Self { may_exist: true, kept: None, next_try: Instant::now(), unneeded_since: None }
+        Self { may_exist: true, kept: None, next_write: Instant::now(), next_try: Instant::now(), unneeded_since: None }
     }
 }
 
 impl Slice {
+    pub fn is_listed(&self) -> bool {
+        self.kept.is_some()
+    }
+
     /// Makes the slice, or puts its expiry off.
     pub async fn keep(&mut self, shared: &Shared, master: &Master) {
         self.unneeded_since = None;
-        if self.kept.is_some_and(|at| at.elapsed() < REFRESH || Instant::now() < self.next_try) {
+        if self.kept.is_some_and(|at| at.elapsed() < REFRESH) || Instant::now() < self.next_write {
             return;
         }
         let name = own_name(master);
@@ -63,14 +68,11 @@ impl Slice {
         });
         let applied =
             async { Result::Ok(shared.api(master)?.patch(&locator(&name).path(), Patch::Apply, &slice).await?) };
-        (self.may_exist, self.next_try) = (true, Instant::now() + RETRY);
-        self.kept = match applied.await {
-            Ok(_) => Some(Instant::now()),
-            Err(error) => {
-                tracing::warn!("cannot list this master in the kubernetes Service: {error}");
-                Instant::now().checked_sub(REFRESH)
-            }
-        };
+        (self.may_exist, self.next_write) = (true, Instant::now() + RETRY);
+        match applied.await {
+            Ok(_) => self.kept = Some(Instant::now()),
+            Err(error) => tracing::warn!("cannot list this master in the kubernetes Service: {error}"),
+        }
     }
 
     /// Removes the slice, once the primary has listed itself again.

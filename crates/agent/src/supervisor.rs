@@ -5,6 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kadm_components::{Pod, handover};
 use kadm_config::{Component, Master};
 use kadm_engine::{agent::Server, known_good::KnownGood};
 use kadm_host::{cri::Container, network};
@@ -28,6 +29,9 @@ const BUSY_SPELL: Duration = Duration::from_secs(30);
 /// A stopping server drops a connection whose first request it has not read. This lets those that it took just before
 /// the door changed get that far.
 const QUIET: Duration = Duration::from_millis(500);
+
+/// How long the hook waits for an EndpointSlice that cannot be written.
+const SLICE_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Supervisor<'a> {
     shared: &'a Shared,
@@ -102,27 +106,37 @@ impl<'a> Supervisor<'a> {
         };
         let cause =
             demand.holds.first().map_or_else(|| self.primary.trouble.clone(), |reason| format!("held for {reason}"));
+        let held = !demand.holds.is_empty();
         let wanted = match shared.is_paused() {
             true => self.standby.is_some(),
-            false => policy::wants_standby(self.observation(!demand.holds.is_empty(), standby_ready, containers)),
+            false => {
+                policy::wants_standby(self.observation(held, standby_ready, containers))
+                    && (held || !self.must_yield_port())
+            }
         };
         match (wanted, &self.standby) {
             (true, Some(standby)) if !standby.needs_restart(containers) => {
                 self.cover(standby_ready, containers, &cause).await
             }
             (true, _) => self.start(&cause).await,
-            (false, Some(_)) => self.hand_back().await,
+            (false, Some(_)) => self.hand_back(containers).await,
             (false, None) => {}
         }
         // There is nothing to wait for when the primary serves nobody, or when no standby is coming.
-        if self.covering.is_some_and(|since| since.elapsed() >= QUIET)
-            || !self.primary.answers
-            || self.standby.is_none()
-        {
+        let listed = self.door.as_ref().is_none_or(|(_, slice)| slice.is_listed());
+        let covered = self.covering.is_some_and(|since| since.elapsed() >= if listed { QUIET } else { SLICE_PATIENCE });
+        if covered || !self.primary.may_serve() || self.standby.is_none() {
             self.post.released.send_if_modified(|released| std::mem::replace(released, demand.hooks) != demand.hooks);
         }
         self.publish(standby_ready, &cause);
         self.tidy(containers).await;
+    }
+
+    /// A static server that does not share its port, as kubeadm writes it, could never bind beside an open door.
+    fn must_yield_port(&self) -> bool {
+        let manifest =
+            || Pod::parse(self.component, "", &self.shared.run.files.read(self.component.manifest_path()).ok()??).ok();
+        self.primary.state != Primary::Leaving && manifest().is_some_and(|pod| !handover::shares_port(&pod))
     }
 
     fn observation(&self, held: bool, standby_ready: bool, containers: &[Container]) -> Observation {
@@ -194,13 +208,17 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    async fn hand_back(&mut self) {
+    async fn hand_back(&mut self, containers: &[Container]) {
         let was_covering = self.covering.is_some();
         // Closing the door takes as long as `QUIET`, which the standby needs in its turn.
         self.uncover().await;
         let Some(standby) = &self.standby else { return };
         if let Err(error) = standby.stop(&self.shared.run).await {
             return self.complain(format!("cannot stop the standby: {error}"));
+        }
+        // A server that is still starting ignores the request to stop, and would hold up the next standby. It has no clients.
+        if let Some(container) = standby.container(containers).filter(|_| !was_covering) {
+            let _ = self.shared.runtime.stop(container, Duration::ZERO).await;
         }
         self.standby = None;
         if was_covering {
@@ -244,6 +262,7 @@ impl<'a> Supervisor<'a> {
             }
             (status.serving, status.reason) = (serving, kadm_config::redact(&reason));
             (status.standby_active, status.standby_ready) = (self.standby.is_some(), standby_ready);
+            status.barred = self.proof.is_barred(&self.primary);
             (status.has_known_good, status.unproven) =
                 (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));
         });

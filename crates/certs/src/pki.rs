@@ -38,7 +38,7 @@ fn survey(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Ti
             survey.cas.insert(ca, stored);
         }
     }
-    for leaf in leaves {
+    for mut leaf in leaves {
         let (path, key_path) = paths(leaf.stem);
         let (certificate, key, ca) =
             (keystore::bundle(files, &path)?, keystore::key(files, &key_path)?, survey.cas.get(&leaf.ca));
@@ -51,7 +51,13 @@ fn survey(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Ti
             Some(flaw) if ca.is_some_and(|ca| ca.signer.is_none()) => {
                 return Err(cannot_sign(&path, &flaw, leaf.ca.stem()));
             }
-            Some(_) => survey.new_leaves.push((leaf, key)),
+            Some(_) => {
+                // Clients may rely on a name that this run was not told about.
+                let old = certificate.iter().flat_map(|old| old.first().profile.sans.clone());
+                let kept: Vec<_> = old.filter(|san| !leaf.profile.sans.contains(san)).collect();
+                leaf.profile.sans.extend(kept);
+                survey.new_leaves.push((leaf, key));
+            }
             None => {}
         }
     }

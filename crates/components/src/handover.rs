@@ -38,6 +38,11 @@ pub fn obstacle(pod: &Pod) -> Option<String> {
     }
 }
 
+/// Whether the door can stand beside this pod. Only an API server has a door.
+pub fn shares_port(pod: &Pod) -> bool {
+    pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true")
+}
+
 /// Makes a pod a primary: it shares its port, and tells the agent before it stops.
 pub fn prepare(mut pod: Pod) -> Pod {
     let component = pod.component();

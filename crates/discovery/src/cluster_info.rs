@@ -22,6 +22,10 @@ fn discovery_secret() -> Locator {
     Locator::system("Secret", "clusterinfo")
 }
 
+pub async fn exists(api: &Api) -> Result<bool> {
+    Ok(api.get::<Value>(&config_map().path()).await?.is_some())
+}
+
 /// Both objects, without what depends on the tokens.
 pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
     let kubeconfig =

@@ -105,9 +105,17 @@ pub async fn create(run: &Run, api: &Api, token: &Issued, now: Timestamp) -> Res
     cluster_info::follow_tokens(run, api, now).await
 }
 
-pub async fn delete(run: &Run, api: &Api, id: &TokenId, now: Timestamp) -> Result<()> {
-    if !run.apply_to(api, Step::NoObject(locator(id))).await? {
-        return Err(Error::input(format!("there is no token with the id {id}")).remedy("see `kadm token list`"));
+/// Revokes every token that exists before it reports those that do not.
+pub async fn delete(run: &Run, api: &Api, ids: &[TokenId], now: Timestamp) -> Result<()> {
+    let mut missing = Vec::new();
+    for id in ids {
+        if !run.apply_to(api, Step::NoObject(locator(id))).await? {
+            missing.push(id.as_str());
+        }
     }
-    cluster_info::follow_tokens(run, api, now).await
+    cluster_info::follow_tokens(run, api, now).await?;
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(Error::input(format!("there is no token with the id {}", missing.join(" or "))).remedy("see `kadm token list`"))
 }

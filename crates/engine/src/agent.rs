@@ -73,6 +73,8 @@ pub struct ComponentStatus {
     /// Why the running spec is not the known-good one yet.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unproven: Option<String>,
+    /// Whether waiting will not change that.
+    pub barred: bool,
     pub handovers: u64,
 }
 

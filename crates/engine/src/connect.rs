@@ -108,7 +108,8 @@ pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
 
 /// Asks one process on this machine whether it is well. The API's own view of a pod can be stale.
 pub struct Probe {
-    api: Api,
+    /// One client for each identity, to fall back on when the first one's file is spoilt.
+    clients: Vec<Api>,
     path: &'static str,
     is_api_server: bool,
 }
@@ -126,21 +127,45 @@ impl Probe {
         };
         let is_api_server = component == Component::ApiServer;
         // The scheduler's rights come from ordinary RBAC that every API server restores when it starts.
-        let api = if is_api_server { at(files, layout::SCHEDULER_CONF, server)? } else { Api::anonymous(server)? };
-        Ok(Self { api: api.with_deadline(PROBE_DEADLINE), path, is_api_server })
+        let identities = [layout::SCHEDULER_CONF, layout::CONTROLLER_MANAGER_CONF, layout::ADMIN_CONF];
+        let mut clients: Vec<_> =
+            identities.iter().filter(|_| is_api_server).filter_map(|path| at(files, path, server).ok()).collect();
+        if clients.is_empty() {
+            clients.push(if is_api_server {
+                at(files, layout::SCHEDULER_CONF, server)?
+            } else {
+                Api::anonymous(server)?
+            });
+        }
+        Ok(Self {
+            clients: clients.into_iter().map(|api| api.with_deadline(PROBE_DEADLINE)).collect(),
+            path,
+            is_api_server,
+        })
+    }
+
+    async fn get(&self, path: &str) -> kadm_cluster::Result<()> {
+        let mut outcome = Ok(());
+        for client in &self.clients {
+            outcome = client.bytes(path).await.map(drop);
+            if !outcome
+                .as_ref()
+                .is_err_and(|error| error.code() == Some(401) || matches!(error, kadm_cluster::Error::Untrusted { .. }))
+            {
+                break;
+            }
+        }
+        outcome
     }
 
     /// The health check alone.
     pub async fn quick(&self) -> kadm_cluster::Result<()> {
-        self.api.bytes(self.path).await.map(drop)
+        self.get(self.path).await
     }
 
     /// An API server also has to answer a read: a new one says 403 until its RBAC caches are full.
     pub async fn thorough(&self) -> kadm_cluster::Result<()> {
         self.quick().await?;
-        if self.is_api_server {
-            self.api.bytes("/api/v1/namespaces/kube-system").await?;
-        }
-        Ok(())
+        if self.is_api_server { self.get("/api/v1/namespaces/kube-system").await } else { Ok(()) }
     }
 }

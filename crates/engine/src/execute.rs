@@ -34,12 +34,20 @@ impl Run {
             )
         };
         let mut changed = false;
-        for batch in plan.into().0.chunk_by(together) {
-            let steps: Vec<_> = batch.iter().map(|step| self.step(api, step)).collect();
-            changed |= stream::iter(steps).buffered(SIDE_BY_SIDE).try_collect::<Vec<_>>().await?.contains(&true);
-        }
-        if changed {
-            crash_point();
+        let Plan(steps) = plan.into();
+        // A run of keys and certificates counts as one change here. A test without a node stops at each of those files.
+        let credentials = |a: &Step, b: &Step| [a, b].iter().all(|step| step.is_credential());
+        for stretch in steps.chunk_by(|a, b| together(a, b) || credentials(a, b)) {
+            let mut stretch_changed = false;
+            for batch in stretch.chunk_by(together) {
+                let steps: Vec<_> = batch.iter().map(|step| self.step(api, step)).collect();
+                stretch_changed |=
+                    stream::iter(steps).buffered(SIDE_BY_SIDE).try_collect::<Vec<_>>().await?.contains(&true);
+            }
+            if stretch_changed {
+                crash_point();
+                changed = true;
+            }
         }
         Ok(changed)
     }

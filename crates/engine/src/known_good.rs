@@ -45,6 +45,10 @@ impl KnownGood {
         stored::load(files, &path_of(component))
     }
 
+    pub fn path(component: Component) -> String {
+        path_of(component)
+    }
+
     pub fn exists(files: &Files, component: Component) -> bool {
         files.exists(path_of(component))
     }

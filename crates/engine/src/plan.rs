@@ -36,6 +36,13 @@ pub enum Step {
     NoEtcdMember(kadm_cluster::etcd::Member),
 }
 
+impl Step {
+    pub(crate) fn is_credential(&self) -> bool {
+        matches!(self, Self::File { secret: true, .. })
+            || matches!(self, Self::Absent(path) if path.extension().is_some_and(|end| end == "crt"))
+    }
+}
+
 /// The wanted state, as plain data. Steps are carried out in order, but neighbours that need no order run together.
 #[derive(Default)]
 pub struct Plan(pub Vec<Step>);

@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Plan, Result, Step, stored};
 
+/// The agent and `recover` both need the record, so one damaged file must not take it from them.
+const SPARE: &str = "/var/lib/kadm/node.spare.json";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     /// Whether the node has worked. Until then its configuration may still be mended; afterwards it is held to it.
@@ -28,6 +31,8 @@ pub struct MasterRecord {
     pub self_hosted: bool,
     /// The tokens that `init` made, so that a second run makes no more.
     pub tokens: Vec<BootstrapToken>,
+    /// The phases that `init` left out, and that a bare `kadm init` leaves out again.
+    pub skipped: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,11 +45,12 @@ pub struct WorkerRecord {
 impl Record {
     pub fn load(files: &Files) -> Result<Option<Self>> {
         stored::load(files, layout::NODE_RECORD)
+            .or_else(|error| stored::load(files, SPARE).ok().flatten().map(Some).ok_or(error))
     }
 
     pub fn plan(&self) -> Plan {
         let mut plan = Plan::from(Step::PrivateFolder(layout::STATE_DIR.into()));
-        plan.secret(layout::NODE_RECORD, stored::encode(self));
+        plan.secret(SPARE, stored::encode(self)).secret(layout::NODE_RECORD, stored::encode(self));
         plan
     }
 

@@ -11,7 +11,7 @@ use kadm_engine::{Plan, Result, Run, Step, connect, record::Record};
 use kadm_host::{
     Files,
     cri::Runtime,
-    mounts,
+    mounts, network,
     systemd::{KUBELET, Verb},
 };
 
@@ -70,17 +70,20 @@ pub async fn leave_etcd(run: &Run, master: &Master, limit: Duration) -> Result<(
 /// Stops the kubelet and removes every pod.
 pub async fn stop_pods(run: &Run, socket: &CriSocket) -> Result<()> {
     run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
-    let pods = match Runtime::at(socket).pods().await {
-        Ok(pods) => pods,
-        Err(error) => {
-            run.warn(format!("no pod was removed: {error}"));
-            return Ok(());
-        }
+    let removed = async {
+        let pods = Runtime::at(socket).pods().await?;
+        run.apply(pods.into_iter().map(|(id, name)| Step::NoPod { socket: socket.clone(), id, name }).collect::<Plan>())
+            .await
     };
-    let plan: Plan = pods.into_iter().map(|(id, name)| Step::NoPod { socket: socket.clone(), id, name }).collect();
-    if let Err(error) = run.apply(plan).await {
-        run.warn(format!("some pods could not be removed: {error}"));
+    let Err(error) = removed.await else { return Ok(()) };
+    // Containers outlive their runtime, and a control plane would go on running on deleted files.
+    let owners = Component::ALL.into_iter().filter_map(|component| network::port_owner(component.default_port()));
+    if let Some(owner) = owners.into_iter().find(|owner| owner.starts_with("etcd") || owner.starts_with("kube-")) {
+        return Err(error
+            .details([format!("{owner} still runs, so no file was removed")])
+            .remedy("start the runtime, then run the command again"));
     }
+    run.warn(format!("not every pod was removed: {}", error.0.message));
     Ok(())
 }
 

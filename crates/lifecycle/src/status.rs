@@ -9,6 +9,7 @@ use kadm_engine::{
     agent::{self, ComponentStatus, Server},
     connect::{self, Probe},
     expiry,
+    known_good::KnownGood,
     record::Record,
 };
 use kadm_host::{
@@ -142,7 +143,14 @@ impl Report {
                 status.reason = format!("{}; {trouble}", status.reason);
             }
             match status.serving {
-                Server::Primary if self.self_hosted && !status.has_known_good => {
+                Server::Primary if self.self_hosted && status.barred => {
+                    let why = status.unproven.as_deref().unwrap_or_default();
+                    self.problems
+                        .push(format!("after a reboot {} would start from an older spec: {why}", status.component));
+                }
+                Server::Primary
+                    if self.self_hosted && !matches!(KnownGood::load(files, status.component), Ok(Some(_))) =>
+                {
                     self.problems
                         .push(format!("{} has no known-good spec, so it would not outlive a reboot", status.component));
                 }
@@ -229,7 +237,7 @@ impl Report {
 /// Without the agent, the processes are asked directly.
 async fn probe(files: &Files, component: Component, now: Timestamp) -> ComponentStatus {
     let ask = async |probe: kadm_engine::Result<Probe>| probe?.quick().await.map_err(kadm_engine::Error::from);
-    let good = kadm_engine::known_good::KnownGood::load(files, component).ok().flatten();
+    let good = KnownGood::load(files, component).ok().flatten();
     let spec = adopt::manifest(files, component).ok().flatten().or(good.as_ref().map(|good| good.pod.clone()));
     let at = |port: u16| Probe::at(files, component, &format!("https://127.0.0.1:{port}"));
     let primary = ask(spec.map_or_else(|| at(component.default_port()), |pod| Probe::of(files, &pod))).await;
@@ -250,6 +258,7 @@ async fn probe(files: &Files, component: Component, now: Timestamp) -> Component
         standby_ready,
         has_known_good,
         unproven: None,
+        barred: false,
         handovers: 0,
     }
 }

@@ -1,5 +1,7 @@
 //! The kubelet's files, and its start.
 
+use std::collections::BTreeMap;
+
 use kadm_cluster::Api;
 use kadm_components::kubelet;
 use kadm_config::{
@@ -10,7 +12,7 @@ use kadm_config::{
 use kadm_engine::{Plan, Progress, Result, Run, Step, cause::Lookout, connect, keystore::refusal};
 use kadm_host::{
     Files, Mode,
-    cri::{Origin, Runtime, State},
+    cri::{Container, Origin, Runtime},
     systemd::{self, KUBELET, Verb},
 };
 use kadm_pki::Bundle;
@@ -61,20 +63,31 @@ pub fn rotation(files: &Files, cluster: &Cluster, node: &Node) -> Result<Plan> {
     rotating(node, connect::kubeconfig(files, layout::KUBELET_CONF)?)
 }
 
+/// Clears away the pods of an earlier try that have crashed or are out of date. Left to the kubelet, one that is in
+/// back-off would wait for minutes, and an old one would hold up its successor for its whole grace period.
+pub async fn clear_failed_try(run: &Run, node: &Node) -> Result<()> {
+    let containers = Runtime::at(&node.cri_socket).control_plane().await.unwrap_or_default();
+    let statics = || containers.iter().filter(|found| found.origin == Origin::Static);
+    let is_current = |found: &Container| {
+        found.is_running() && run.files.changed(found.component.manifest_path()).is_some_and(|at| at < found.created)
+    };
+    let stale = statics().filter(|found| !statics().any(|other| other.sandbox == found.sandbox && is_current(other)));
+    let pods: BTreeMap<_, _> = stale.map(|found| (found.sandbox.clone(), found.pod_name.clone())).collect();
+    if !pods.is_empty() {
+        let removals = pods.into_iter().map(|(id, name)| Step::NoPod { socket: node.cri_socket.clone(), id, name });
+        run.apply([Step::Service(Verb::Stop, KUBELET)].into_iter().chain(removals).collect::<Plan>()).await?;
+    }
+    Ok(())
+}
+
 /// Makes sure that the kubelet runs with its present files. `changed` says that this run has just written one.
-pub async fn start(run: &Run, node: &Node, changed: bool) -> Result<()> {
+pub async fn start(run: &Run, changed: bool) -> Result<()> {
     let unit = systemd::unit(KUBELET).await?;
     let mut restart = changed || unit.state != systemd::State::Running;
     if !run.keep_existing {
         // An earlier run may have been killed between writing the files and restarting the kubelet.
         let files = [layout::KUBELET_FLAGS, layout::KUBELET_CONFIG, layout::KUBELET_CONF];
         restart |= files.iter().any(|path| run.files.changed(path) > unit.started);
-        // A new kubelet forgets its back-off, which for a component that was just mended can be minutes long.
-        let containers = Runtime::at(&node.cri_socket).control_plane().await.unwrap_or_default();
-        let is_replaced = |component| containers.iter().any(|other| other.component == component && other.is_running());
-        restart |= containers.iter().any(|found| {
-            found.origin == Origin::Static && found.state == State::Exited && !is_replaced(found.component)
-        });
     }
     let enable = (!run.keep_existing).then_some(Step::Service(Verb::Enable, KUBELET));
     run.apply(enable.into_iter().chain(restart.then_some(Step::Service(Verb::Restart, KUBELET))).collect::<Plan>())

@@ -5,6 +5,7 @@
 mod images;
 mod leftovers;
 mod machine;
+mod mounts;
 mod network;
 mod services;
 
@@ -53,6 +54,7 @@ pub async fn check(run: &Run, candidate: &Candidate<'_>) -> Result<()> {
     services::check(&run.files, candidate, &mut findings).await;
     network::check(candidate, &mut findings).await;
     leftovers::check(&run.files, candidate, &mut findings);
+    mounts::check(&run.files, candidate, &mut findings);
     let mut failures = Vec::new();
     for Finding { check, fatal, message, remedy } in findings.0 {
         if fatal && !is_ignored(&candidate.node.registration.ignore_preflight_errors, &check) {

@@ -26,7 +26,7 @@ pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
         findings.fail(
             "ControlPlaneEndpoint",
             format!("controlPlaneEndpoint {endpoint}: {cause}"),
-            "or correct the name",
+            "make the name resolve on every node, or correct it",
         );
     }
 }

@@ -2,15 +2,23 @@
 
 use kadm_cluster::{Api, Locator};
 use kadm_components::{Pod, handover};
-use kadm_config::{Component, Master};
+use kadm_config::{Component, Master, layout};
 use kadm_engine::{
-    Error, Plan, Progress, Result, Run, Step, cause::Lookout, connect::Probe, known_good::KnownGood,
+    Error, Plan, Progress, Result, Run, Step, agent::Hold, cause::Lookout, connect::Probe, known_good::KnownGood,
     record::MasterRecord,
 };
-use kadm_host::{Mode, cri::Origin};
+use kadm_host::{
+    Mode,
+    cri::{Origin, Runtime},
+};
 use serde_json::Value;
 
 use crate::{read_pod, remember, standbys, way_back, workloads};
+
+/// Exists from the first change of a pivot until its end, so that a run after a killed one can still roll it back.
+const PIVOT_MARK: &str = "/var/lib/kadm/parked/under-way";
+/// How long the kubelet may take to act on an edited manifest.
+const EDIT_NOTICE: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Refuses a master that cannot be self-hosted, before anything is changed for it.
 pub async fn check(run: &Run, api: &Api, master: &Master) -> Result<()> {
@@ -45,22 +53,22 @@ async fn survey(run: &Run, api: &Api, master: &Master) -> Result<(Vec<Pod>, Vec<
 pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value]) -> Result<()> {
     let (run, master) = (&run.replacing(), &record.master);
     let (statics, primaries) = survey(run, api, master).await?;
-    if statics.is_empty() {
+    let under_way = run.files.exists(PIVOT_MARK);
+    if statics.is_empty() && !under_way {
         return settle(run, api, master, &primaries, given, None).await;
     }
-    prove(run, master, &statics).await?;
-    let shares_port = statics
-        .iter()
-        .all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"));
-    if !shares_port {
-        run.warn("this API server does not share its port, so connections will be refused for a moment, this one time");
-    }
-    let hold = standbys::take_over(run, master, &primaries, "the pivot", shares_port).await.map_err(still_static)?;
+    let hold = stand_by(run, master, &statics, &primaries).await?;
     let moved = async {
+        if !under_way {
+            // What an earlier pivot parked is out of date, and must not be what a failure puts back.
+            let mut plan = Plan::default();
+            plan.absent(layout::PARKED_DIR).file(PIVOT_MARK, "", Mode::Private);
+            run.apply(plan).await?;
+        }
         remember(run, record, true).await?;
         park(run, &statics).await?;
-
-        settle(run, api, master, &primaries, given, hold).await
+        settle(run, api, master, &primaries, given, hold).await?;
+        run.apply(Step::Absent(PIVOT_MARK.into())).await
     };
     let Err(error) = moved.await else { return Ok(()) };
     run.warn(format!("the pivot failed, so the static pods are being put back: {}", error.0.message));
@@ -69,6 +77,24 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value])
         Err(second) => Err(error
             .details([format!("putting the static pods back failed too: {second}")])
             .remedy("run `kadm recover`")),
+    }
+}
+
+/// Has standbys that are made from the static pods take over. If they cannot, the earlier known-good specs stand.
+async fn stand_by(run: &Run, master: &Master, statics: &[Pod], primaries: &[Pod]) -> Result<Option<Hold>> {
+    let earlier = statics.iter().map(|pod| {
+        let good = KnownGood::load(&run.files, pod.component()).unwrap_or_default();
+        good.map_or_else(|| Step::Absent(KnownGood::path(pod.component()).into()).into(), |good| good.plan())
+    });
+    let earlier: Plan = earlier.flat_map(|plan| plan.0).collect();
+    prove(run, master, statics).await?;
+    let shares_port = statics.iter().all(handover::shares_port);
+    if !shares_port {
+        run.warn("this API server does not share its port, so connections will be refused for a moment, this one time");
+    }
+    match standbys::take_over(run, master, primaries, "the pivot", shares_port).await {
+        Err(error) if statics.len() == primaries.len() => run.apply(earlier).await.and(Err(still_static(error))),
+        outcome => outcome,
     }
 }
 
@@ -105,6 +131,18 @@ async fn prove(run: &Run, master: &Master, statics: &[Pod]) -> Result<()> {
         let probe = Probe::of(&run.files, pod)?;
         run.wait(&format!("the static {}", pod.component()), master.node.timeouts.control_plane.0, async || {
             lookout.check().await?;
+            // After an edit, the pod from before it answers until its standby has taken over.
+            let containers = Runtime::at(&master.node.cri_socket).control_plane().await?;
+            let edited = run.files.changed(pod.component().manifest_path()).unwrap_or_default();
+            let mut running =
+                containers.iter().filter(|found| found.component == pod.component() && found.is_running());
+            let is_older = running.any(|found| found.origin == Origin::Static && found.created < edited);
+            if is_older
+                && (edited + EDIT_NOTICE > kadm_host::now()
+                    || run.files.exists(pod.component().standby_manifest_path()))
+            {
+                return Ok(Progress::Pending("its manifest has just changed".into()));
+            }
             Ok(Progress::of(probe.thorough().await))
         })
         .await?;
@@ -133,7 +171,7 @@ async fn settle(
     master: &Master,
     primaries: &[Pod],
     given: &[Value],
-    hold: Option<kadm_engine::agent::Hold>,
+    hold: Option<Hold>,
 ) -> Result<()> {
     let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::SelfHosted, primaries);
     standbys::wait_until_gone(run, master, Origin::Static).await?;

@@ -60,7 +60,9 @@ impl Restoration {
             Err(error) => run.warn(error.0.message),
         }
         for path in [component.parked_path(), component.manifest_path()] {
-            if let Ok(Some(found)) = Self::from_file(run, component, &path) {
+            // A manifest that cannot be read may be all that says where etcd's data is, so that one is an error.
+            let found = Self::from_file(run, component, &path);
+            if let Some(found) = if component == Component::Etcd { found? } else { found.unwrap_or_default() } {
                 return Ok(found);
             }
         }
@@ -88,6 +90,19 @@ pub async fn undo(run: &Run, api: &Api, record: &MasterRecord) -> Result<()> {
         Ok(unproven.map_or(Progress::Done, |(component, why)| Progress::Pending(format!("{component}: {why}"))))
     });
     proven.await?;
+    for status in agent::status().await?.components.iter().filter(|status| status.serving == Server::Primary) {
+        let Some(good) = KnownGood::load(&run.files, status.component)? else { continue };
+        if KnownGood::capture(&run.files, good.pod.clone())? != good {
+            return Err(Error::input(format!(
+                "a file that {} reads has changed since it was proven",
+                status.component
+            ))
+            .remedy(format!(
+                "prove it with `kubectl -n kube-system rollout restart` of {}, then try again",
+                status.component.workload_name()
+            )));
+        }
+    }
     let restorations = Component::CONTROL_PLANE.into_iter().map(|component| Restoration::best(run, master, component));
     go_back(run, api, record, restorations.collect::<Result<_>>()?).await
 }
@@ -112,19 +127,7 @@ async fn go_back(run: &Run, api: &Api, record: &MasterRecord, restorations: Vec<
         run.apply(restoration.plan).await?;
     }
     drop(hold);
-    if pods.iter().all(|pod| pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true"))
-    {
-        standbys::hand_back(run, master, &mut lookout).await?;
-        return finish(run, record).await;
-    }
-    // kubeadm's own API server cannot bind while the door is open, and without its hook it has no use for the agent.
-    dismiss_agent(run).await?;
-    wait_for(run, master, &pods, &mut lookout).await?;
-    run.apply(Plan::from_iter([
-        Step::Absent(layout::KNOWN_GOOD_DIR.into()),
-        Step::Service(Verb::Restart, layout::AGENT_UNIT),
-    ]))
-    .await?;
+    standbys::hand_back(run, master, &mut lookout).await?;
     finish(run, record).await
 }
 
@@ -172,6 +175,13 @@ pub async fn recover(run: &Run, record: &MasterRecord) -> Result<()> {
         .collect::<Result<Vec<_>>>()?
         .into_iter()
         .partition(|restoration| matches!(restoration.pod.component(), Component::Etcd | Component::ApiServer));
+    for etcd in first.iter().map(|restoration| &restoration.pod).filter(|pod| pod.component() == Component::Etcd) {
+        let folder = etcd.flag("data-dir").and_then(|folder| etcd.host_path(folder)).unwrap_or_default();
+        if !run.files.is_folder(format!("{folder}/member")) {
+            return Err(Error::input(format!("{folder} holds no etcd data, so the cluster would come back empty"))
+                .remedy("mount its disk, or restore its data"));
+        }
+    }
     dismiss_agent(run).await?;
     // The agent must not stay away because this command failed: its standbys may be all that works.
     let outcome = rebuild(run, record, first, then).await;

@@ -88,7 +88,7 @@ fn an_unfit_machine_is_refused_untouched() -> Result<()> {
     let warned =
         node.sh(&format!("HTTPS_PROXY=http://me:hush@127.0.0.1:3128 NO_PROXY=.corp {STATIC_INIT} --dry-run"))?;
     ensure!(warned.stderr.contains("NO_PROXY=.corp,10.96.0.0/12,10.244.0.0/16,10.77.0.11/32"), "{}", warned.stderr);
-    ensure!(warned.status.success() && !warned.stdout.contains("hush"));
+    ensure!(warned.status.success() && !warned.stdout.contains("hush") && !warned.stderr.contains("hush"));
 
     node.ok(STATIC_INIT)?;
     schedules(&node)
@@ -101,7 +101,7 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
     node.ok("echo '{}' > /srv/there.yaml; mkdir /root/patches")?;
     let base = format!("encryptionAlgorithm: ECDSA-P256\n{}", cluster_config(lab.version()));
     let command = format!("{STATIC_INIT} --patches /root/patches");
-    let not_mounted = "which is not mounted in the pod";
+    let not_mounted = "which is not mounted in its pod";
     // Each run also mends the fault before it, with no reset between them.
     for (section, component, flag, value, words) in [
         ("etcd", "etcd", "no-such-flag", "1", ["flag provided but not defined: -no-such-flag", "etcd.local.extraArgs"]),
@@ -120,6 +120,13 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
             "audit-policy-file",
             "/srv/there.yaml",
             [not_mounted, "apiServer.extraVolumes"],
+        ),
+        (
+            "apiServer",
+            "kube-apiserver",
+            "audit-policy-file",
+            "/srv/absent.yaml",
+            ["neither exists nor is mounted", "apiServer.extraVolumes"],
         ),
         (
             "controllerManager",
@@ -153,7 +160,13 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
             format!("{section}: {{{arguments}}}\n{base}")
         };
         node.write("/root/cluster.yaml", file)?;
-        fails(&node, &command, 4, &[&format!("{component} exited"), words[0], words[1]])?;
+        // Preflight finds a file that is there but not mounted. The rest shows only when the component starts.
+        let (code, subject) = if words[0] == not_mounted {
+            (2, format!("of {component} names"))
+        } else {
+            (4, format!("{component} exited"))
+        };
+        fails(&node, &command, code, &[&subject, words[0], words[1]])?;
     }
 
     node.write("/root/cluster.yaml", &base)?;

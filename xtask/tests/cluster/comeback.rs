@@ -20,7 +20,10 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
     let power_cut = |when: &str| {
         let outage = power_cycle(&master)?;
         println!("after a power cut {when} the API was back in {outage:.1?}");
-        Ok(ensure!(outage <= Duration::from_secs(20), "the API took {outage:?}"))
+        {
+            ensure!(outage <= Duration::from_secs(20), "the API took {outage:?}");
+            Ok(())
+        }
     };
 
     survives("kill -9 of the agent", &|| master.ok(KILL_AGENT).map(drop))?;
@@ -37,7 +40,8 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
     survives("a power cut in the middle of a rollout", &|| {
         system(&master, &format!("rollout restart {}", WORKLOADS.join(" ")))?;
         eventually("the door to open", MINUTE, || {
-            Ok(ensure!(status(&master)?["components"][0]["serving"] == "standby"))
+            ensure!(status(&master)?["components"][0]["serving"] == "standby");
+            Ok(())
         })?;
         power_cut("in a rollout")
     })?;
@@ -46,12 +50,14 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
 
     WORKLOADS.iter().try_for_each(|workload| add_flag(&master, workload, "--no-such-flag"))?;
     eventually("the broken pods", 2 * MINUTE, || {
-        Ok(ensure!(status(&master)?["components"].to_string().matches("unknown flag").count() == 3))
+        ensure!(status(&master)?["components"].to_string().matches("unknown flag").count() == 3);
+        Ok(())
     })?;
     survives("kill -9 of the agent with the door open", &|| master.ok(KILL_AGENT).map(drop))?;
     survives("kill -9 of the standby with the door open", &|| {
         master.ok("pkill -9 -f '^kube-apiserver .*secure-port=6444'").map(drop)
     })?;
+    master.ok("echo damaged > /var/lib/kadm/node.json")?;
     survives("a power cut while the workloads are broken", &|| power_cut("with broken workloads"))?;
     WORKLOADS.iter().try_for_each(|workload| system(&master, &format!("rollout undo {workload}")).map(drop))?;
     handed_back(&master)
@@ -64,13 +70,27 @@ fn the_cluster_comes_back_from_what_kubectl_can_do_to_it() -> Result<()> {
     master.ok(INIT)?;
     join(&master, &worker)?;
 
+    // This server is ready, but through it the kubelet would never hear of the undo.
+    let modes = r#"[{"op": "replace", "path": "/spec/template/spec/containers/0/command/3", "value": "--authorization-mode=RBAC"}]"#;
+    ensure!(
+        system(&master, &format!("get {API_SERVER} -o jsonpath='{{.spec.template.spec.containers[0].command[3]}}'"))?
+            .contains("Node,RBAC")
+    );
+    system(&master, &format!("patch {API_SERVER} --type=json -p '{modes}'"))?;
+    eventually("the lockout to be seen", 2 * MINUTE, || {
+        master.ok("kadm status | grep 'standby .*locks the kubelet out'")
+    })?;
+    system(&master, &format!("rollout undo {API_SERVER}"))?;
+    handed_back(&master)?;
+
     system(&master, &format!("scale --replicas=0 {CONTROLLER_MANAGER} {SCHEDULER}"))?;
     system(&master, "wait --for=delete pod -l 'component in (kube-controller-manager,kube-scheduler)' --timeout=90s")?;
     schedules(&master).context("scaled to zero")?;
 
     system(&master, &format!("delete {}", WORKLOADS.join(" ")))?;
     eventually("the primary to go", 2 * MINUTE, || {
-        Ok(ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty()))
+        ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty());
+        Ok(())
     })?;
     let report = served_by(&master, ["standby"; 3])?;
     ensure!(
@@ -88,7 +108,8 @@ fn the_cluster_comes_back_from_what_kubectl_can_do_to_it() -> Result<()> {
     master.ok("kubectl delete node cp1")?;
     // The pods of a deleted Node are collected about a minute later, and that is the real test.
     eventually("the pods to be collected", 3 * MINUTE, || {
-        Ok(ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty()))
+        ensure!(system(&master, "get pod -l component=kube-apiserver -o name")?.is_empty());
+        Ok(())
     })?;
     served_by(&master, ["standby"; 3])?;
     schedules(&master).context("the Node deleted")?;

@@ -35,7 +35,10 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     let join_command = closing.lines().last().unwrap_or_default();
     assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
     let ready = "get ds,deploy -l tier=control-plane -o jsonpath='{.items[*].status.numberReady} {.items[*].status.readyReplicas}'";
-    eventually("the workloads' status", MINUTE, || Ok(ensure!(system(&master, ready)? == "1 1 1")))?;
+    eventually("the workloads' status", MINUTE, || {
+        ensure!(system(&master, ready)? == "1 1 1");
+        Ok(())
+    })?;
 
     worker.ok(&format!("{join_command} --dry-run; test ! -e /etc/kubernetes/kubelet.conf"))?;
     worker.ok(join_command)?;

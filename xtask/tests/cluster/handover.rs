@@ -73,7 +73,7 @@ fn no_change_to_the_control_plane_loses_a_request() -> Result<()> {
                     },
                 )
             },
-            ["the primary", "never takes the lead", "the primary is not ready"],
+            ["the primary is not ready", "never takes the lead", "the primary is not ready"],
         ),
     ];
     for (name, breakage, reasons) in breakages {
@@ -88,7 +88,10 @@ fn no_change_to_the_control_plane_loses_a_request() -> Result<()> {
                             .as_str()
                             .is_some_and(|said| said.contains(reason) && !said.contains("stopping"))
                 };
-                Ok(ensure!(reasons.iter().enumerate().all(explained), "{report}"))
+                {
+                    ensure!(reasons.iter().enumerate().all(explained), "{report}");
+                    Ok(())
+                }
             })?;
             schedules(&master)?;
             assert_eq!(known_good()?, proven, "a broken spec became the known-good one");
@@ -115,7 +118,8 @@ fn no_change_to_the_control_plane_loses_a_request() -> Result<()> {
         handed_back(&master)
     })?;
     eventually("the agent's slice to go", MINUTE, || {
-        Ok(ensure!(master.ok("kubectl get endpointslices -o name")?.lines().count() == 1))
+        ensure!(master.ok("kubectl get endpointslices -o name")?.lines().count() == 1);
+        Ok(())
     })?;
     schedules(&master)
 }

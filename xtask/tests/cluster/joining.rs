@@ -35,7 +35,8 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     sleep(Duration::from_secs(2));
 
     let wrong_secret = format!("{}.0123456789abcdef", &token[..6]);
-    let cases: [(String, i32, &[&str]); 11] = [
+    let cases: [(String, i32, &[&str]); 12] = [
+        (long("10.77.0.11", &short("token"), &pin), 5, &["unknown", "has expired"]),
         (long("10.77.0.11", &token[..20], &pin), 3, &["token is malformed"]),
         (command[..command.len() - 30].into(), 3, &["join string is malformed"]),
         (short("command"), 5, &["join string expired at"]),

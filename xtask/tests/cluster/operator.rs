@@ -62,7 +62,10 @@ fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
     // One bad file would stop the primary and its standby alike, had the standby no copy.
     master.ok("echo 'jwt: broken' >> /srv/api/authentication.yaml")?;
     system(&master, &format!("rollout restart {API_SERVER}"))?;
-    eventually("the cause", 2 * MINUTE, || Ok(ensure!(master.sh("kadm status")?.stdout.contains("authentication"))))?;
+    eventually("the cause", 2 * MINUTE, || {
+        ensure!(master.sh("kadm status")?.stdout.contains("authentication"));
+        Ok(())
+    })?;
     assert_eq!(master.sh("kadm status")?.status.code(), Some(7));
     schedules(&master)?;
     master
@@ -94,14 +97,17 @@ fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
 
     // Now nothing is left but the disk: no agent, no API, broken workloads, and not even etcd's manifest.
     master.ok("systemctl disable --now kadm-agent; rm /var/lib/kadm/bin/kadm /etc/kubernetes/manifests/*")?;
-    power_off_and_on(&master)?;
+    master.power_off()?;
+    master.power_on()?;
     let report = status(&master)?;
     assert_eq!(
         (&report["agent"], &report["components"][0]["serving"], report["nodes"].is_null()),
         (&"down".into(), &"nobody".into(), true)
     );
     ensure!(report["etcd"]["healthy"] == false && report["nearestExpiry"]["expires"].is_string(), "{report}");
-    let recovered = master.sh("kadm recover")?;
+    master.ok("mv /var/lib/etcd/member /root/")?;
+    refuses(&master, "kadm recover", 3, &["holds no etcd data"])?;
+    let recovered = master.sh("mv /root/member /var/lib/etcd/; kadm recover")?;
     ensure!(
         recovered.status.success() && recovered.stderr.contains("reads the copies in /var/lib/kadm/recovered"),
         "{}",
@@ -110,9 +116,4 @@ fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
     assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
     assert_eq!(system(&master, "get ds,deploy -l tier=control-plane -o name")?, "");
     schedules(&master)
-}
-
-fn power_off_and_on(node: &xtask::Node) -> Result<()> {
-    node.power_off()?;
-    node.power_on()
 }

@@ -34,6 +34,11 @@ fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool
             Blow::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(drop)?,
             Blow::PowerCut => node.power_off().and_then(|()| node.power_on())?,
         }
+        if command != STATIC_INIT {
+            eventually("the API to serve with no one's help", MINUTE, || {
+                node.ok("kubectl get --raw /readyz --request-timeout=2s")
+            })?;
+        }
         node.ok(command)?;
     } else {
         ensure!(running.wait()?.status.success(), "{}", node.read("/root/log")?);
@@ -91,7 +96,8 @@ fn every_step() -> Result<()> {
     };
     let outcomes = thread::scope(|scope| {
         [
-            scope.spawn(|| init("cp1", Blow::Kill).and_then(|kills| Ok(kills + init("cp2", Blow::PowerCut)?))),
+            scope.spawn(|| init("cp1", Blow::Kill)),
+            scope.spawn(|| init("cp2", Blow::PowerCut)),
             scope.spawn(|| pivot("cp3", INIT, Blow::Kill)),
             scope.spawn(|| pivot("cp4", PIVOT, Blow::PowerCut)),
         ]
@@ -109,7 +115,7 @@ fn a_seeded_sample() -> Result<()> {
     let node = node(&lab, "cp1")?;
     let mut seed = SEED;
     // Each command has at least this many steps.
-    for (command, steps) in [(STATIC_INIT, 12), (PIVOT, 7), (UNDO, 5)] {
+    for (command, steps) in [(STATIC_INIT, 24), (PIVOT, 12), (UNDO, 10)] {
         let (step, blow) = (seed % steps + 1, [Blow::Kill, Blow::PowerCut][seed / steps % 2]);
         seed /= 2 * steps;
         ensure!(interrupt(&node, command, step, blow)?, "`{command}` has no step {step}");

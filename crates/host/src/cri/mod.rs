@@ -50,6 +50,7 @@ pub struct Container {
     pub origin: Origin,
     pub state: State,
     pub created: Timestamp,
+    pub sandbox: String,
     pub pod_name: String,
     pub pod_uid: String,
     pub incarnation: Option<String>,
@@ -186,6 +187,7 @@ impl Runtime {
                     .copied()
                     .unwrap_or(State::Exited),
                 created: time(container.created_at),
+                sandbox: sandbox.id.clone(),
                 pod_name: pod.name.clone(),
                 pod_uid: pod.uid.clone(),
                 incarnation: sandbox.annotations.get(INCARNATION).cloned(),

@@ -263,7 +263,7 @@ async fn start_kubelet(
         }
     }
     let changed = run.apply(plan).await?;
-    kubelet::start(run, node, changed).await
+    kubelet::start(run, changed).await
 }
 
 /// Whether an earlier run, or the keeper of an external CA, has left a `kubelet.conf` that will do.
@@ -308,6 +308,6 @@ async fn confirm(session: &Session, documents: &Documents, worker: &WorkerRecord
     let new = documents.node(Kind::Join, &facts, settings::patches(session, &join.patches)?)?;
     settings::hold_to(&settings::node_substance(old), &settings::node_substance(&new))?;
     let changed = run.apply(kubelet::worker_files(&worker.cluster, old)?).await?;
-    kubelet::start(run, old, changed).await?;
+    kubelet::start(run, changed).await?;
     wait_until_registered(run, worker).await
 }

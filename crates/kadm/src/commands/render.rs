@@ -42,7 +42,9 @@ fn specs(root: &Files, master: &Master) -> Result<(Vec<Pod>, Workloads)> {
 pub async fn run(session: &mut Session) -> Result<()> {
     let out = PathBuf::from(session.args.required("out")?);
     let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
-    let master = settings::master(session, &documents, None, VersionNeed::Exact).await?;
+    let mut master = settings::master(session, &documents, None, VersionNeed::Exact).await?;
+    // The proxy of the machine that renders is no business of the node's.
+    master.node.surroundings.proxy_environment.clear();
     let (mut outer, mut inner) = (session.run.clone(), session.run.clone());
     (outer.files, inner.files) = (Files::under(&out), Files::under(out.join(ROOT)));
     let (root, all) = (&inner.files, &|_: &str| true);
@@ -57,6 +59,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
             master: master.clone(),
             self_hosted: false,
             tokens: documents.init.bootstrap_tokens.clone(),
+            skipped: documents.init.skip_phases.clone(),
         };
         inner.apply(record_of(&record, false).plan()).await?;
         let mut plan = Plan::default();
@@ -79,7 +82,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
 #[derive(Default)]
 pub struct Assets {
     given: bool,
-    rendered: Option<(Master, Files)>,
+    rendered: Option<(MasterRecord, Files)>,
     pods: Vec<Pod>,
     edited_workloads: Vec<Value>,
     manifests: Vec<Asset>,
@@ -109,18 +112,19 @@ impl Assets {
             manifests: assets::read(&Files::default(), folder, &own)?,
             ..Self::default()
         };
-        if let Some(MasterRecord { master, .. }) = record.as_ref().and_then(Record::master) {
+        if let Some(rendered) = record.as_ref().and_then(Record::master) {
             if settings::is_given(&session.args) {
                 return Err(Error::input(format!("{} holds its own configuration", folder.display()))
                     .remedy("give that to `kadm render`, not to `init`"));
             }
-            assets.read_rendered(folder, root, master.clone())?;
+            assets.read_rendered(folder, root, rendered.clone())?;
         }
         Ok(assets)
     }
 
-    fn read_rendered(&mut self, folder: &Path, root: Files, mut master: Master) -> Result<()> {
-        let (pods, workloads) = specs(&root, &master)?;
+    fn read_rendered(&mut self, folder: &Path, root: Files, mut record: MasterRecord) -> Result<()> {
+        let master = &mut record.master;
+        let (pods, workloads) = specs(&root, master)?;
         for component in pods.iter().map(Pod::component) {
             let path = component.manifest_path();
             self.pods.push(Pod::parse(component, &root.locate(&path).display().to_string(), &root.read_input(&path)?)?);
@@ -140,10 +144,10 @@ impl Assets {
                 self.edited_workloads.push(edited);
             }
         }
-        kadm_certs::check(&root, &master, &|_| true, now())?;
+        kadm_certs::check(&root, master, &|_| true, now())?;
         master.node.surroundings.host_name = kadm_host::facts::host_name();
         master.node.surroundings.systemd_resolved = Files::default().exists("/run/systemd/resolve/resolv.conf");
-        self.rendered = Some((master, root));
+        self.rendered = Some((record, root));
         Ok(())
     }
 
@@ -151,8 +155,8 @@ impl Assets {
         self.given
     }
 
-    pub fn master(&self) -> Option<&Master> {
-        self.rendered.as_ref().map(|(master, _)| master)
+    pub fn record(&self) -> Option<&MasterRecord> {
+        self.rendered.as_ref().map(|(record, _)| record)
     }
 
     pub fn edited_workloads(&self) -> &[Value] {
@@ -160,7 +164,7 @@ impl Assets {
     }
 
     fn credential_paths(&self) -> Result<Vec<String>> {
-        let Some((master, root)) = &self.rendered else { return Ok(Vec::new()) };
+        let Some((MasterRecord { master, .. }, root)) = &self.rendered else { return Ok(Vec::new()) };
         let pki =
             [root.list(master.cluster.config.certificates_dir.as_path())?, root.list(master.cluster.pki("etcd"))?]
                 .concat();

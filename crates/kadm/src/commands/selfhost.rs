@@ -44,7 +44,12 @@ pub async fn run(session: &mut Session) -> Result<()> {
         None => {
             adopt::check_is_master(&run.files)?;
             let cluster = stored::read(&connect::from_file(&run.files, layout::ADMIN_CONF)?).await?;
-            MasterRecord { master: adopt::master(&run.files, cluster).await?, self_hosted: false, tokens: Vec::new() }
+            MasterRecord {
+                master: adopt::master(&run.files, cluster).await?,
+                self_hosted: false,
+                tokens: Vec::new(),
+                skipped: vec!["addon".into()],
+            }
         }
     };
     let work = async {

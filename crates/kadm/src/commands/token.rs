@@ -76,9 +76,7 @@ pub async fn delete(session: &Session) -> Result<()> {
     let id = |text: &String| text.parse::<Token>().map(|token| token.id().clone()).or_else(|_| text.parse::<TokenId>());
     let ids = session.args.list("tokens").iter().map(id).collect::<std::result::Result<Vec<_>, _>>()?;
     let api = client(session, &kubeconfig(session)?.1)?;
-    for id in &ids {
-        tokens::delete(&session.run, &api, id, now()).await?;
-    }
+    tokens::delete(&session.run, &api, &ids, now()).await?;
     let verb = if session.run.dry_run { "would be deleted" } else { "deleted" };
     let text: String = ids.iter().map(|id| format!("bootstrap token \"{id}\" {verb}\n")).collect();
     session.console.result(&text, json!({"deleted": ids, "dryRun": session.run.dry_run}));

@@ -2,7 +2,7 @@
 
 mod work;
 
-use kadm_config::{Kind, documents::InitConfiguration};
+use kadm_config::{Component, Kind, documents::InitConfiguration, layout};
 use kadm_engine::{
     Error, Result,
     record::{MasterRecord, Record, Role},
@@ -27,7 +27,7 @@ pub enum Selection {
 
 pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
     let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
-    let steps = match &selection {
+    let mut steps = match &selection {
         Selection::Whole => phases::all_but(phases::INIT, &documents.init.skip_phases)?,
         Selection::Phase(phase) => {
             let all = phases::all_but(phases::INIT, &documents.init.skip_phases)?;
@@ -44,11 +44,21 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
     if converges && stored.as_ref().is_some_and(|record| record.master().is_none()) {
         return Err(Error::input("this machine is a worker of a cluster").remedy("run `kadm reset` first"));
     }
+    if stored.is_none() && matches!(selection, Selection::Phase(phase) if phase != Phase::Preflight) {
+        check_not_kubeadms(session)?;
+    }
     let finished = stored.as_ref().is_some_and(|record| record.finished);
-    let old = stored.as_ref().and_then(Record::master);
     let assets = Assets::read(session)?;
-    let mut master = match (assets.master(), old) {
-        (Some(rendered), _) if !finished => rendered.clone(),
+    let old = stored.as_ref().and_then(Record::master).or(assets.record());
+    let mut skipped = documents.init.skip_phases.clone();
+    if let Some(old) = old.filter(|_| skipped.is_empty() && !settings::is_given(&session.args)) {
+        skipped.clone_from(&old.skipped);
+        if matches!(selection, Selection::Whole) {
+            steps = phases::all_but(phases::INIT, &skipped)?;
+        }
+    }
+    let mut master = match (assets.record(), old) {
+        (Some(rendered), _) if !finished => rendered.master.clone(),
         (_, Some(old)) if !settings::is_given(&session.args) => old.master.clone(),
         _ => {
             let needs_version = steps.iter().any(|step| !matches!(step.work, Work::Certificates | Work::Kubeconfigs));
@@ -57,14 +67,14 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
         }
     };
     master.cluster.kadm.self_host &= !session.args.is_on("no-self-host");
-    master
-        .node
-        .registration
-        .ignore_preflight_errors
-        .clone_from(&documents.init.node_registration.ignore_preflight_errors);
+    let ignored = &mut master.node.registration.ignore_preflight_errors;
+    ignored.extend(session.args.list("ignore-preflight-errors"));
+    ignored.sort();
+    ignored.dedup();
     let mut record = MasterRecord {
         self_hosted: old.is_some_and(|old| old.self_hosted),
-        tokens: tokens(&documents.init, old)?,
+        tokens: tokens(&documents.init, old, finished && converges)?,
+        skipped,
         master,
     };
     if let Some(old) = old.filter(|_| finished && converges) {
@@ -98,18 +108,32 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
 }
 
 /// The tokens to create. One that has no value gets the one from the earlier run, so that a second run makes no more.
-fn tokens(init: &InitConfiguration, old: Option<&MasterRecord>) -> Result<Vec<kadm_config::documents::BootstrapToken>> {
+fn tokens(
+    init: &InitConfiguration,
+    old: Option<&MasterRecord>,
+    finished: bool,
+) -> Result<Vec<kadm_config::documents::BootstrapToken>> {
     let earlier = old.map(|old| old.tokens.as_slice()).unwrap_or_default();
     let mut tokens = [&init.bootstrap_tokens, earlier]
         .into_iter()
         .find(|tokens| !tokens.is_empty())
-        .map_or_else(|| vec![Default::default()], <[_]>::to_vec);
+        .map_or_else(|| vec![Default::default(); usize::from(!finished)], <[_]>::to_vec);
     for (index, wanted) in tokens.iter_mut().enumerate().filter(|(_, wanted)| wanted.token.is_none()) {
         wanted.token = Some(
             earlier.get(index).and_then(|old| old.token.clone()).map_or_else(kadm_discovery::tokens::generate, Ok)?,
         );
     }
     Ok(tokens)
+}
+
+/// A phase run alone has no preflight to keep it from writing defaults over a master that kubeadm built.
+fn check_not_kubeadms(session: &Session) -> Result<()> {
+    let files = &session.run.files;
+    if files.exists(Component::ApiServer.manifest_path()) && files.exists(layout::KUBELET_CONFIG) {
+        return Err(Error::input("this machine is a master that kadm did not build")
+            .remedy("adopt it with `kadm phase selfhost`, or change one part of it with `kadm init phase`"));
+    }
+    Ok(())
 }
 
 /// Refuses to change a node that works.

@@ -105,7 +105,18 @@ impl<'a> Init<'a> {
         kadm_addons::coredns::objects(master)?;
         kadm_addons::kube_proxy::objects(master)?;
         self.assets.check_against(&run.files)?;
-        if self.is_selected("preflight") && self.assets.master().is_none() {
+        if run.keep_existing && self.is_selected("certs") {
+            let cas = Ca::ALL.into_iter().filter(|ca| ca.is_used_by(master)).map(|ca| format!("{}.crt", ca.stem()));
+            if let Some(gone) =
+                cas.chain(["sa.key".into()]).map(|name| master.cluster.pki(&name)).find(|path| !run.files.exists(path))
+            {
+                return Err(Error::input(format!(
+                    "{gone} is gone, and a new one would lock this cluster's clients out"
+                ))
+                .remedy("restore it from a backup"));
+            }
+        }
+        if self.is_selected("preflight") && self.assets.record().is_none() {
             let wanted: Vec<_> = self
                 .steps
                 .iter()
@@ -168,12 +179,15 @@ impl<'a> Init<'a> {
                 if self.is_selected("kubelet-finalize") {
                     changed |= run.replacing().apply(kubelet::rotation(files, &master.cluster, &master.node)?).await?;
                 }
-                kubelet::start(run, &master.node, changed).await
+                if self.converges && self.stored.is_some_and(|record| !record.finished) {
+                    kubelet::clear_failed_try(run, &master.node).await?;
+                }
+                kubelet::start(run, changed).await
             }
             Work::WaitForControlPlane => kadm_manifests::wait_for_control_plane(run, master).await,
             Work::RotateKubeletCertificate => {
                 match run.replacing().apply(kubelet::rotation(files, &master.cluster, &master.node)?).await? {
-                    true => kubelet::start(run, &master.node, true).await,
+                    true => kubelet::start(run, true).await,
                     false => Ok(()),
                 }
             }
@@ -258,10 +272,11 @@ impl<'a> Init<'a> {
 
     async fn tokens(&self) -> Result<()> {
         let ((run, master), api) = (self.parts(), self.api().await?);
+        let was_published = cluster_info::exists(api).await?;
         // On a finished node, a token that has expired or was deleted stays gone.
         let earlier = self
             .stored
-            .filter(|_| run.keep_existing)
+            .filter(|_| run.keep_existing && was_published)
             .and_then(Record::master)
             .map(|old| old.tokens.as_slice())
             .unwrap_or_default();
