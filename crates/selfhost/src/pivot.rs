@@ -57,7 +57,7 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value])
     if statics.is_empty() && !under_way {
         return settle(run, api, master, &primaries, given, None).await;
     }
-    let hold = stand_by(run, master, &statics, &primaries).await?;
+    let hold = stand_by(run, api, master, &statics, &primaries).await?;
     let moved = async {
         if !under_way {
             // What an earlier pivot parked is out of date, and must not be what a failure puts back.
@@ -81,19 +81,23 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value])
 }
 
 /// Has standbys that are made from the static pods take over. If they cannot, the earlier known-good specs stand.
-async fn stand_by(run: &Run, master: &Master, statics: &[Pod], primaries: &[Pod]) -> Result<Option<Hold>> {
+async fn stand_by(run: &Run, api: &Api, master: &Master, statics: &[Pod], primaries: &[Pod]) -> Result<Option<Hold>> {
     let earlier = statics.iter().map(|pod| {
         let good = KnownGood::load(&run.files, pod.component()).unwrap_or_default();
         good.map_or_else(|| Step::Absent(KnownGood::path(pod.component()).into()).into(), |good| good.plan())
     });
     let earlier: Plan = earlier.flat_map(|plan| plan.0).collect();
     prove(run, master, statics).await?;
+    workloads::label_early(run, api, &master.node.name).await?;
     let shares_port = statics.iter().all(handover::shares_port);
     if !shares_port {
         run.warn("this API server does not share its port, so connections will be refused for a moment, this one time");
     }
     match standbys::take_over(run, master, primaries, "the pivot", shares_port).await {
-        Err(error) if statics.len() == primaries.len() => run.apply(earlier).await.and(Err(still_static(error))),
+        Err(error) if statics.len() == primaries.len() => {
+            run.apply(earlier).await?;
+            workloads::leave(run, api, &master.node.name).await.and(Err(still_static(error)))
+        }
         outcome => outcome,
     }
 }

@@ -35,6 +35,17 @@ async fn scale(run: &Run, api: &Api, masters: usize) -> Result<()> {
     Ok(())
 }
 
+/// Labels the node ahead of the handover, unless that would start pods. Moving to the standby can cost the kubelet its
+/// watch for some seconds, and a kubelet that has not seen the label rejects every pod that is sent to it.
+pub async fn label_early(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
+    for component in Component::CONTROL_PLANE {
+        if api.get::<Value>(&locator(component).path()).await?.is_some() {
+            return Ok(());
+        }
+    }
+    run.apply_to(api, label(node, "".into())).await.map(drop)
+}
+
 /// Labels the node and makes the workloads that are missing. One that exists keeps its edits.
 pub async fn enter(run: &Run, api: &Api, master: &Master, primaries: &[Pod], given: &[Value]) -> Result<()> {
     run.apply_to(api, label(&master.node.name, "".into())).await?;

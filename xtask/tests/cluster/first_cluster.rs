@@ -28,7 +28,7 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
         ensure!(plan.contains(expected), "the plan lacks {expected}:\n{plan}");
     }
     ensure!(!plan.contains("PRIVATE KEY") && !plan.contains("key-data") && !plan.contains("token-secret"));
-    assert_eq!(fingerprint(&master)?, untouched);
+    same(&untouched, &fingerprint(&master)?)?;
 
     let closing = master.ok(INIT)?;
     ensure!(closing.contains("export KUBECONFIG=") && closing.contains("pod network"), "{closing}");
@@ -51,14 +51,15 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     master.ok("kubectl delete node w2")?;
 
     settled(&master)?;
-    let versions = "get cm,secret,role,rolebinding,clusterrolebinding,sa,svc -A -o jsonpath='{.items[*].metadata.resourceVersion}'";
-    let before = (fingerprint(&master)?, fingerprint(&worker)?, system(&master, versions)?);
+    let versions = "get cm,secret,role,rolebinding,clusterrolebinding,sa,svc -A -o custom-columns=:kind,:metadata.name,:metadata.resourceVersion";
+    let state = || anyhow::Ok([fingerprint(&master)?, fingerprint(&worker)?, system(&master, versions)?].join("\n"));
+    let before = state()?;
     for again in [INIT, "kadm init"] {
         let events = master.ok(&format!("{again} -o json"))?;
         ensure!(!events.contains("\"changed\"") && events.contains(join_command), "{events}");
     }
     worker.ok(join_command)?;
-    assert_eq!((fingerprint(&master)?, fingerprint(&worker)?, system(&master, versions)?), before);
+    same(&before, &state()?)?;
     refuses(
         &master,
         &format!("{INIT} --service-dns-domain other.local"),
@@ -132,7 +133,5 @@ fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
     });
     let (expected, found) = (expected?, found?);
     ensure!(expected.contains("self-hosted-kube-scheduler"));
-    assert_eq!(expected.lines().zip(found.lines()).find(|(a, b)| a != b), None);
-    assert_eq!(expected.len(), found.len());
-    Ok(())
+    same(&expected, &found)
 }

@@ -136,6 +136,15 @@ pub fn fingerprint(node: &Node) -> Result<String> {
     )
 }
 
+/// Checks that two listings are the same, and shows only the lines that are not.
+pub fn same(before: &str, after: &str) -> Result<()> {
+    let only_in = |one: &str, other: &str| {
+        one.lines().filter(|line| !other.lines().any(|found| found == *line)).collect::<Vec<_>>().join("\n")
+    };
+    ensure!(before == after, "before:\n{}\nafter:\n{}", only_in(before, after), only_in(after, before));
+    Ok(())
+}
+
 /// Checks that a command fails in time, with this exit status and all these words, and gives what it said.
 pub fn fails(node: &Node, command: &str, code: i32, words: &[&str]) -> Result<String> {
     let start = Instant::now();
@@ -153,6 +162,6 @@ pub fn fails(node: &Node, command: &str, code: i32, words: &[&str]) -> Result<St
 pub fn refuses(node: &Node, command: &str, code: i32, words: &[&str]) -> Result<String> {
     let before = fingerprint(node)?;
     let said = fails(node, command, code, words)?;
-    assert_eq!(fingerprint(node)?, before, "`{command}` changed the node");
+    same(&before, &fingerprint(node)?).with_context(|| format!("`{command}` changed the node"))?;
     Ok(said)
 }
