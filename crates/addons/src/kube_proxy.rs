@@ -1,10 +1,6 @@
 use k8s_openapi::api::apps::v1::DaemonSet;
 use kadm_components::{images, rbac};
-use kadm_config::{
-    Master, TokenGroup,
-    kubeconfig::{Kubeconfig, Source},
-    patch, yaml,
-};
+use kadm_config::{Master, TokenGroup, patch, yaml};
 use kadm_engine::Result;
 use serde_json::{Value, json};
 
@@ -30,21 +26,23 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
 }
 
 fn config_map(master: &Master) -> Value {
-    let kubeconfig = Kubeconfig {
-        cluster_name: "default".into(),
-        server: master.cluster_endpoint().url(),
-        authority: Some(Source::File(format!("{ACCOUNT}/ca.crt"))),
-        user_name: "default".into(),
-        other_credentials: [("tokenFile".to_owned(), format!("{ACCOUNT}/token").into())].into_iter().collect(),
-        ..Kubeconfig::default()
-    };
+    let cluster =
+        json!({"server": master.cluster_endpoint().url(), "certificate-authority": format!("{ACCOUNT}/ca.crt")});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "default", "cluster": cluster}],
+        "users": [{"name": "default", "user": {"tokenFile": format!("{ACCOUNT}/token")}}],
+        "contexts": [{"name": "default", "context": {"cluster": "default", "namespace": "default", "user": "default"}}],
+        "current-context": "default",
+    });
     let mut config = master.cluster.proxy.0.clone();
     if let Some(mode) =
         master.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty))
     {
         config["mode"] = mode.into();
     }
-    let data = json!({"config.conf": yaml::write(&config), "kubeconfig.conf": kubeconfig.to_yaml()});
+    let data = json!({"config.conf": yaml::write(&config), "kubeconfig.conf": yaml::write(&kubeconfig)});
     object("v1", "ConfigMap", NAME, json!({"app": NAME}), json!({"data": data}))
 }
 

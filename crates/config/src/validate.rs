@@ -1,6 +1,6 @@
 //! The rules that tie one field to another.
 
-use std::net::IpAddr;
+use std::{iter::repeat, net::IpAddr};
 
 use ipnet::IpNet;
 
@@ -145,14 +145,15 @@ impl<'a> Report<'a> {
 
     fn etcd_urls(&mut self) {
         let Some(external) = &self.documents.cluster.etcd.external else { return };
-        for (index, url) in external.endpoints.iter().enumerate() {
+        let lists = [("endpoints", &external.endpoints), ("httpEndpoints", &external.http_endpoints)];
+        for (field, (index, url)) in lists.iter().flat_map(|(field, urls)| repeat(field).zip(urls.iter().enumerate())) {
             let schemes: &[&str] = if external.cert_file.is_some() { &["https"] } else { &["https", "http"] };
             let valid = url.split_once("://").is_some_and(|(scheme, rest)| {
                 schemes.contains(&scheme) && rest.trim_end_matches('/').parse::<crate::Endpoint>().is_ok()
             });
             if !valid {
                 let message = format!("{url:?} must be a URL like https://10.0.0.5:2379");
-                self.error(Kind::Cluster, &format!("etcd.external.endpoints[{index}]"), message);
+                self.error(Kind::Cluster, &format!("etcd.external.{field}[{index}]"), message);
             }
         }
     }

@@ -77,7 +77,8 @@ pub async fn etcd(files: &Files, master: &Master) -> Result<Etcd> {
         return etcd_at(files, master, &own);
     };
     let mut last = Err(Error::input("etcd.external has no endpoint"));
-    for url in &external.endpoints {
+    // All that kadm asks of etcd goes over HTTP.
+    for url in if external.http_endpoints.is_empty() { &external.endpoints } else { &external.http_endpoints } {
         let etcd = etcd_at(files, master, url)?;
         match etcd.0.bytes("/version").await {
             Ok(_) => return Ok(etcd),

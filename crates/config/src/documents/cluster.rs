@@ -55,6 +55,8 @@ sections! {
     ExternalEtcd {
         /// The members' client URLs.
         "endpoints" endpoints: Vec<String>,
+        /// The URLs for health checks, where etcd serves HTTP apart from gRPC. The default is `endpoints`.
+        "httpEndpoints" [V1beta4] http_endpoints: Vec<String>,
         "caFile" ca_file: Option<AbsolutePath>,
         "certFile" cert_file: Option<AbsolutePath>,
         "keyFile" key_file: Option<AbsolutePath>,

@@ -280,6 +280,11 @@ impl<'a> Init<'a> {
 
     async fn addons(&self, steps: &[Step]) -> Result<()> {
         let (run, master) = self.parts();
+        let master = &mut master.clone();
+        if !self.converges {
+            // People disable an addon so that they can print or create it themselves, by naming its step.
+            (master.cluster.config.dns.disabled, master.cluster.config.proxy.disabled) = (None, None);
+        }
         let mut objects = Vec::new();
         // kube-proxy goes first, because nothing else works without it.
         if has(steps, "kube-proxy") {

@@ -1,0 +1,4 @@
+- {op: add, path: /spec/containers/0/command/-, value: --profiling=false}
+- {op: replace, path: /spec/containers/0/livenessProbe/failureThreshold, value: 5}
+- {op: copy, from: /metadata/labels/tier, path: /metadata/labels/lab.test~1tier}
+- {op: remove, path: /spec/containers/0/startupProbe}

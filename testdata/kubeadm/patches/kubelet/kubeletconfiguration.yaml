@@ -1,0 +1,2 @@
+maxPods: 42
+evictionHard: {memory.available: 50Mi}

@@ -1,0 +1,2 @@
+- {op: add, path: /clusterDNS/-, value: 10.96.0.11}
+- {op: replace, path: /healthzPort, value: 10247}

@@ -1,0 +1,5 @@
+metadata:
+  labels: {first: a, second: a, third: a}
+---
+metadata:
+  labels: {second: b, third: b}

@@ -1,0 +1,2 @@
+metadata:
+  labels: {third: c}

@@ -1,0 +1,7 @@
+spec:
+  containers:
+  - name: etcd
+    readinessProbe: null
+    resources:
+      $patch: replace
+      requests: {cpu: 50m}

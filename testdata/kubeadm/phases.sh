@@ -1,0 +1,20 @@
+# Usage: phases.sh TOOL CONFIG
+# Runs every phase that needs no cluster on an emptied lab node, and packs what it wrote into /tmp/written.tar.
+tool=$1 config=$2
+rm -rf /etc/kubernetes /var/lib/kubelet/* /var/lib/etcd /srv/* /printed
+mkdir -p /printed /stand-in
+
+# The kubelet must not start, or it would run the pods.
+ln -sf /bin/true /stand-in/systemctl
+PATH=/stand-in:$PATH
+
+for phase in "certs all" "kubeconfig all" "etcd local" "control-plane all" kubelet-start; do
+    $tool init phase $phase --config "$config"
+done
+for addon in coredns kube-proxy; do
+    $tool init phase addon $addon --print-manifest --config "$config" >/printed/$addon.yaml
+    # kubeadm mixes its progress into the manifest, and forgets a line break after it.
+    sed -i -e '/^\[patches\]/d' -e 's/^---apiVersion/---\napiVersion/' /printed/$addon.yaml
+done
+$tool config images list --config "$config" >/printed/images
+tar -C / -cf /tmp/written.tar etc/kubernetes var/lib/kubelet srv printed
