@@ -2,6 +2,7 @@
 # Runs every phase that needs no cluster on an emptied lab node, and packs what it wrote into /tmp/written.tar.
 tool=$1 config=$2
 rm -rf /etc/kubernetes /var/lib/kubelet/* /var/lib/etcd /srv/* /printed
+sed -i /^kubeadm-/d /etc/passwd /etc/group
 mkdir -p /printed /stand-in
 
 # The kubelet must not start, or it would run the pods.
@@ -17,4 +18,6 @@ for addon in coredns kube-proxy; do
     sed -i -e '/^\[patches\]/d' -e 's/^---apiVersion/---\napiVersion/' /printed/$addon.yaml
 done
 $tool config images list --config "$config" >/printed/images
+sed -n /^kubeadm-/p /etc/passwd /etc/group >/printed/accounts
+if [ -e /var/lib/etcd ]; then stat -c "%a %u:%g" /var/lib/etcd >/printed/etcd-data; fi
 tar -C / -cf /tmp/written.tar etc/kubernetes var/lib/kubelet srv printed

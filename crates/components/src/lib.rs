@@ -11,6 +11,7 @@ pub mod images;
 pub mod kubelet;
 mod pod;
 pub mod rbac;
+pub mod rootless;
 mod static_pod;
 pub mod workload;
 

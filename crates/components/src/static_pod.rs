@@ -8,7 +8,7 @@ use kadm_config::{
 };
 use serde_json::{Value, json};
 
-use crate::{Pod, control_plane, etcd, handover, images};
+use crate::{Pod, control_plane, etcd, handover, images, rootless::Accounts};
 
 /// What a manifest depends on besides the configuration.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +19,8 @@ pub struct Situation {
     pub signer_apart: bool,
     /// etcd's members as `name=URL`, when this master joins them.
     pub etcd_peers: Vec<String>,
+    /// The users that the components run as, unless they run as root.
+    pub accounts: Option<Accounts>,
 }
 
 pub(crate) struct Mount {
@@ -76,7 +78,11 @@ pub fn static_pod(master: &Master, component: Component, situation: &Situation) 
         Component::Scheduler => control_plane::scheduler(master),
     };
     let patches = &master.node.patches;
-    let patched = patches.apply(component.name(), assemble(master, component, description))?;
+    let mut assembled = assemble(master, component, description);
+    if let Some(accounts) = &situation.accounts {
+        accounts.confine(component, &mut assembled);
+    }
+    let patched = patches.apply(component.name(), assembled)?;
     let pod = Pod::new(component, patched).map_err(|cause| {
         Problem::new(
             patches.last_file(component.name()).unwrap_or_default(),

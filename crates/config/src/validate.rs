@@ -62,6 +62,11 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
             Some(_) => {}
         }
     }
+    if master.cluster.kadm.agent && master.cluster.gate(Gate::RootlessControlPlane) {
+        let message = "the agent can share the API server's port only if both run as root; remove the gate, or set \
+                       `agent: false` and `selfHost: false` in a KadmConfiguration";
+        report.error(Kind::Cluster, "featureGates.RootlessControlPlane", message);
+    }
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
     }
@@ -175,20 +180,10 @@ impl<'a> Report<'a> {
     }
 
     fn gates(&mut self) {
-        for (name, &enabled) in &self.documents.cluster.feature_gates {
-            let path = format!("featureGates.{name}");
-            match Gate::named(name) {
-                None => {
-                    let hint = suggestion(name, Gate::ALL.map(Gate::name));
-                    let message =
-                        format!("{name} is not a kubeadm gate; a component's gates go in its extraArgs.{hint}");
-                    self.error(Kind::Cluster, &path, message);
-                }
-                Some(Gate::RootlessControlPlane) if enabled => {
-                    self.error(Kind::Cluster, &path, "RootlessControlPlane is not built in kadm; remove it");
-                }
-                Some(_) => {}
-            }
+        for name in self.documents.cluster.feature_gates.keys().filter(|name| Gate::named(name).is_none()) {
+            let hint = suggestion(name, Gate::ALL.map(Gate::name));
+            let message = format!("{name} is not a kubeadm gate; a component's gates go in its extraArgs.{hint}");
+            self.error(Kind::Cluster, &format!("featureGates.{name}"), message);
         }
     }
 

@@ -82,6 +82,13 @@ impl Run {
             Step::Link { path, target } => {
                 self.change(Action::Create, path, async { files.link(path, Path::new(target)) }).await
             }
+            Step::Appended(_, lines) if lines.is_empty() => Ok(false),
+            Step::Appended(path, lines) => self.change(Action::Update, path, async { files.append(path, lines) }).await,
+            Step::Owned(it) if files.owner(&it.path).is_none_or(|owner| owner == (it.user, it.group)) => Ok(false),
+            Step::Owned(it) => {
+                let given = async { files.give(&it.path, it.user, it.group, it.mode) };
+                self.change(Action::Update, format!("the owner of {}", it.path), given).await
+            }
             Step::Absent(path) => self.remove(path),
             Step::Unmounted(path, flags) => {
                 self.change(Action::Unmount, path.display(), async { mounts::unmount(path, flags) }).await

@@ -59,6 +59,6 @@ pub fn situation(files: &Files, master: &Master) -> Situation {
     Situation {
         external_ca: exists("ca.crt") && !exists("ca.key"),
         signer_apart: exists(SIGNER_FILE),
-        etcd_peers: Vec::new(),
+        ..Situation::default()
     }
 }

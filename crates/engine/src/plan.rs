@@ -15,6 +15,10 @@ pub enum Step {
         secret: bool,
     },
     PrivateFolder(String),
+    /// Lines for the end of a file that others own, such as `/etc/passwd`.
+    Appended(&'static str, String),
+    /// A path that does not exist is passed over.
+    Owned(kadm_components::rootless::Ownership),
     Link {
         path: String,
         target: String,

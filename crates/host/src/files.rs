@@ -177,6 +177,36 @@ impl Files {
         write().map_err(failed("write", &path))
     }
 
+    /// Adds whole lines in place, so that the file keeps its owner, its mode and its security label.
+    pub fn append(&self, path: impl AsRef<Path>, lines: &str) -> Result<()> {
+        let is_mid_line = self.read(&path)?.is_some_and(|old| old.last().is_some_and(|last| *last != b'\n'));
+        let path = self.locate(path);
+        let append = || {
+            let mut file = File::options().append(true).create(true).open(&path)?;
+            file.write_all([if is_mid_line { "\n" } else { "" }, lines].concat().as_bytes())?;
+            file.sync_all()
+        };
+        append().map_err(failed("write", &path))
+    }
+
+    /// The ids of the user and the group that own a path.
+    pub fn owner(&self, path: impl AsRef<Path>) -> Option<(u32, u32)> {
+        self.locate(path).metadata().ok().map(|metadata| (metadata.uid(), metadata.gid()))
+    }
+
+    /// Changes the owner of a file, or of a folder with all in it. The top goes last, so it shows that all is done.
+    pub fn give(&self, path: impl AsRef<Path>, user: u32, group: u32, mode: Option<u32>) -> Result<()> {
+        let real = self.locate(&path);
+        if real.is_dir() {
+            for inner in self.list(&path)?.into_iter().filter(|inner| !self.locate(inner).is_symlink()) {
+                self.give(inner, user, group, None)?;
+            }
+        }
+        mode.map_or(Ok(()), |mode| fs::set_permissions(&real, Permissions::from_mode(mode)))
+            .and_then(|()| std::os::unix::fs::chown(&real, Some(user), Some(group)))
+            .map_err(failed("change the owner of", &real))
+    }
+
     pub fn link_target(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
         fs::read_link(self.locate(path)).ok()
     }

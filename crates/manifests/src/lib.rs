@@ -4,6 +4,7 @@
 
 pub mod kubelet;
 mod ready;
+pub mod rootless;
 
 use kadm_components::{Pod, Situation, static_pod};
 use kadm_config::{Component, Master, layout};

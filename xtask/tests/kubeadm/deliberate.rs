@@ -68,6 +68,7 @@ pub const DELIBERATE: &[Row] = &[
             && ["/Secret/clusterinfo/", "/data/KadmConfiguration/"].iter().any(|own| it.path.contains(own))
     }),
     behaviour("Output"),
+    behaviour("`RootlessControlPlane`"),
     seen("Handover", is_handover),
     seen("Node address", |it| it.case == "own-name" && it.path.ends_with(".env/--node-ip") && it.kadm == "10.77.0.11"),
 ];

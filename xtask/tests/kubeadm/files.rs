@@ -82,7 +82,9 @@ fn written(node: &Node, tool: &str, case: &str) -> Result<Facts> {
         if entry.header().entry_type().is_file() {
             let (path, mut content) = (entry.path()?.display().to_string(), String::new());
             entry.read_to_string(&mut content)?;
-            facts.add(&format!("{path}/mode"), &format!("{:o}", entry.header().mode()?).into());
+            let header = entry.header();
+            let access = format!("{:o} {}:{}", header.mode()?, header.uid()?, header.gid()?);
+            facts.add(&format!("{path}/access"), &access.into());
             facts.add_file(&path, &content).with_context(|| format!("{path} from {tool} for {case}"))?;
         }
     }

@@ -11,4 +11,5 @@ mod files;
 mod help;
 mod meaning;
 mod objects;
+mod rootless;
 mod support;

@@ -57,6 +57,7 @@ pub fn validate(session: &Session) -> Result<()> {
         let mut documents = documents;
         // What only stands in the way of self-hosting is valid for kubeadm, and with --no-self-host.
         documents.kadm.self_host &= documents.has(Kind::Kadm);
+        documents.kadm.agent &= documents.has(Kind::Kadm);
         warnings.extend(documents.master(&facts, Patches::default())?.1);
     }
     warnings.iter().for_each(|warning| session.run.warn(warning));

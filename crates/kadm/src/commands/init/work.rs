@@ -12,7 +12,7 @@ use kadm_engine::{
     record::{MasterRecord, Record},
 };
 use kadm_host::now;
-use kadm_manifests::kubelet;
+use kadm_manifests::{kubelet, rootless};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
@@ -102,6 +102,7 @@ impl<'a> Init<'a> {
                 .remedy("or use --no-self-host"));
         }
         kubelet::master_files(master)?;
+        rootless::accounts(&run.files, master)?;
         kadm_addons::coredns::objects(master)?;
         kadm_addons::kube_proxy::objects(master)?;
         self.assets.check_against(&run.files)?;
@@ -229,8 +230,13 @@ impl<'a> Init<'a> {
             }
             components.retain(|component| *component == Component::Etcd);
         }
-        let pods = kadm_manifests::pods(master, &components, &keystore::situation(&run.files, master))?;
+        let mut situation = keystore::situation(&run.files, master);
+        situation.accounts = rootless::accounts(&run.files, master)?;
+        let pods = kadm_manifests::pods(master, &components, &situation)?;
         self.save(false).await?;
+        if let Some(accounts) = &situation.accounts {
+            run.apply(rootless::plan(master, accounts, &components)).await?;
+        }
         run.apply(kadm_manifests::plan(master, &self.assets.prefer_own(pods))).await.map(drop)
     }
 
