@@ -1,3 +1,5 @@
+//! Cluster API places the keys and makes the tokens itself.
+
 use anyhow::Result;
 use xtask::lab;
 

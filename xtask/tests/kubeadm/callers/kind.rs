@@ -1,3 +1,5 @@
+//! kind gives every command one v1beta3 file with all five documents.
+
 use anyhow::Result;
 use xtask::{Node, lab};
 

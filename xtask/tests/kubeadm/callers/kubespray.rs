@@ -1,3 +1,5 @@
+//! kubespray passes empty flags, and cuts what it needs out of the output.
+
 use anyhow::Result;
 use xtask::lab;
 

@@ -1,3 +1,5 @@
+//! minikube moves the folders and the port, reads the output, and runs single phases again.
+
 use anyhow::Result;
 use xtask::lab;
 
