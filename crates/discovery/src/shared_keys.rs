@@ -76,7 +76,7 @@ pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKe
     let owner = api.get::<Value>(&tokens::locator(timer.token.id()).path()).await?.unwrap_or_default();
     let mut keys = secret(SECRET, "Opaque", data);
     if let (Some(name), Some(uid)) = (owner["metadata"]["name"].as_str(), owner["metadata"]["uid"].as_str()) {
-        keys["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid}]);
+        keys["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true}]);
     }
     let access = grant(
         Some("kube-system"),

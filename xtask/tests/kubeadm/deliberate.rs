@@ -57,6 +57,10 @@ pub const DELIBERATE: &[Row] = &[
         let moved = [("6443", "7443"), ("10257", "11257"), ("10259", "11259")].contains(&(it.kubeadm, it.kadm));
         it.case == "moved-servers" && (is_port && moved || is_host && it.kadm == "127.0.0.1")
     }),
+    seen("`timeoutForControlPlane`", |it| {
+        let is_threshold = it.path.ends_with("/startupProbe/failureThreshold");
+        it.case == "old-components" && is_threshold && (it.kubeadm, it.kadm) == ("24", "42")
+    }),
     seen("Key encoding", |it| it.path.ends_with("/encoding") && it.kadm == "PRIVATE KEY" && !it.kubeadm.is_empty()),
     behaviour("Stale certificates"),
     behaviour("CA bundle"),
@@ -70,6 +74,7 @@ pub const DELIBERATE: &[Row] = &[
     behaviour("Output"),
     behaviour("`RootlessControlPlane`"),
     seen("Handover", is_handover),
+    seen("The agent's rights", |it| it.kubeadm.is_empty() && it.path.contains("/kadm:agent/")),
     seen("Node address", |it| it.case == "own-name" && it.path.ends_with(".env/--node-ip") && it.kadm == "10.77.0.11"),
 ];
 

@@ -22,17 +22,16 @@ const IN_EVERY_RELEASE: [&str; 7] = [
     "Probes of a moved server",
     "Corefile",
 ];
+const BEFORE_1_34: [&str; 2] = ["etcd's flags", "`timeoutForControlPlane`"];
 
 #[test]
 fn match_kubeadm_1_32() -> Result<()> {
-    compare_all(Version::V1_32)
-        .map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &["etcd's flags"]].concat()))
+    compare_all(Version::V1_32).map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &BEFORE_1_34].concat()))
 }
 
 #[test]
 fn match_kubeadm_1_33() -> Result<()> {
-    compare_all(Version::V1_33)
-        .map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &["etcd's flags"]].concat()))
+    compare_all(Version::V1_33).map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &BEFORE_1_34].concat()))
 }
 
 #[test]
