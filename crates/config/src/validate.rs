@@ -1,6 +1,6 @@
 //! The rules that tie one field to another.
 
-use std::net::IpAddr;
+use std::{iter::repeat, net::IpAddr};
 
 use ipnet::IpNet;
 
@@ -61,6 +61,11 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
             ),
             Some(_) => {}
         }
+    }
+    if master.cluster.kadm.agent && master.cluster.gate(Gate::RootlessControlPlane) {
+        let message = "the agent can share the API server's port only if both run as root; remove the gate, or set \
+                       `agent: false` and `selfHost: false` in a KadmConfiguration";
+        report.error(Kind::Cluster, "featureGates.RootlessControlPlane", message);
     }
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
@@ -145,14 +150,15 @@ impl<'a> Report<'a> {
 
     fn etcd_urls(&mut self) {
         let Some(external) = &self.documents.cluster.etcd.external else { return };
-        for (index, url) in external.endpoints.iter().enumerate() {
+        let lists = [("endpoints", &external.endpoints), ("httpEndpoints", &external.http_endpoints)];
+        for (field, (index, url)) in lists.iter().flat_map(|(field, urls)| repeat(field).zip(urls.iter().enumerate())) {
             let schemes: &[&str] = if external.cert_file.is_some() { &["https"] } else { &["https", "http"] };
             let valid = url.split_once("://").is_some_and(|(scheme, rest)| {
                 schemes.contains(&scheme) && rest.trim_end_matches('/').parse::<crate::Endpoint>().is_ok()
             });
             if !valid {
                 let message = format!("{url:?} must be a URL like https://10.0.0.5:2379");
-                self.error(Kind::Cluster, &format!("etcd.external.endpoints[{index}]"), message);
+                self.error(Kind::Cluster, &format!("etcd.external.{field}[{index}]"), message);
             }
         }
     }
@@ -174,20 +180,10 @@ impl<'a> Report<'a> {
     }
 
     fn gates(&mut self) {
-        for (name, &enabled) in &self.documents.cluster.feature_gates {
-            let path = format!("featureGates.{name}");
-            match Gate::named(name) {
-                None => {
-                    let hint = suggestion(name, Gate::ALL.map(Gate::name));
-                    let message =
-                        format!("{name} is not a kubeadm gate; a component's gates go in its extraArgs.{hint}");
-                    self.error(Kind::Cluster, &path, message);
-                }
-                Some(Gate::RootlessControlPlane) if enabled => {
-                    self.error(Kind::Cluster, &path, "RootlessControlPlane is not built in kadm; remove it");
-                }
-                Some(_) => {}
-            }
+        for name in self.documents.cluster.feature_gates.keys().filter(|name| Gate::named(name).is_none()) {
+            let hint = suggestion(name, Gate::ALL.map(Gate::name));
+            let message = format!("{name} is not a kubeadm gate; a component's gates go in its extraArgs.{hint}");
+            self.error(Kind::Cluster, &format!("featureGates.{name}"), message);
         }
     }
 
