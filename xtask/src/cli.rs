@@ -20,8 +20,11 @@ use crate::{Counter, Node, NodeName, Version, checks, counter};
 enum Task {
     /// Run every check and test, those on the lab included
     Test(checks::Options),
-    /// Kill kadm, and cut the power, at every step of init, the pivot and the way back
-    Sweep,
+    /// Run the long lab tests, such as a kill or a power cut at every step of init, the pivot and the way back
+    Sweep {
+        /// Run only the tests whose names contain this
+        filter: Option<String>,
+    },
     /// Run a cluster on this machine
     #[command(subcommand)]
     Lab(LabTask),
@@ -96,7 +99,7 @@ pub fn run() -> Result<()> {
     let state = || State::open(env::current_exe().context("cannot find the xtask binary")?);
     match task {
         Task::Test(options) => checks::run(&options)?,
-        Task::Sweep => checks::sweep()?,
+        Task::Sweep { filter } => checks::sweep(filter.as_deref())?,
         Task::Lab(task) => run_lab(task, &state()?)?,
         Task::Internal(Internal::Boot { node }) => match boot::isolate(&state()?, node)? {},
         Task::Internal(Internal::Init { node }) => match boot::become_init(&state()?, node)? {},

@@ -29,13 +29,6 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
     survives("kill -9 of the agent", &|| master.ok(KILL_AGENT).map(drop))?;
     survives("kill -9 of the API server", &|| master.ok("pkill -9 -x kube-apiserver").map(drop))?;
     handed_back(&master)?;
-    // The API still calls this pod Running, and so does the runtime.
-    survives("an API server that hangs", &|| {
-        master.ok("pgrep -x kube-apiserver > hung; kill -STOP $(cat hung)")?;
-        served_by(&master, ["standby", "primary", "primary"]).or_else(|_| served_by(&master, ["standby"; 3]))?;
-        master.ok("kubectl get node cp1; kill -9 $(cat hung)").map(drop)
-    })?;
-    handed_back(&master)?;
 
     survives("a power cut in the middle of a rollout", &|| {
         system(&master, &format!("rollout restart {}", WORKLOADS.join(" ")))?;
@@ -64,6 +57,21 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn the_standby_stands_in_for_a_server_that_hangs() -> Result<()> {
+    let lab = lab!()?;
+    let master = lab.add_node("cp1")?;
+    master.ok(INIT)?;
+    handed_back(&master)?;
+    // The API still calls this pod Running, and so does the runtime.
+    master.ok("pgrep -x kube-apiserver > hung; kill -STOP $(cat hung)")?;
+    eventually("the standby", 2 * MINUTE, || master.ok("kadm status | grep '^kube-apiserver *standby'"))?;
+    master.ok("kubectl get node cp1; kill -9 $(cat hung)")?;
+    schedules(&master)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn the_cluster_comes_back_from_what_kubectl_can_do_to_it() -> Result<()> {
     let lab = lab!()?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;

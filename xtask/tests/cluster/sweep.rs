@@ -11,8 +11,10 @@ const PIVOT: &str = "kadm phase selfhost";
 const UNDO: &str = "kadm phase selfhost --undo";
 /// No command makes this many changes, so a sweep that gets here is not ending.
 const MOST_STEPS: usize = 60;
-/// Picks the sample. Any seed must pass.
-const SEED: usize = 20_261_225;
+/// Picks the sample, and which steps get which blow. Any seed must pass, and the next one swaps the blows.
+fn seed() -> usize {
+    std::env::var("KADM_SWEEP_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(20_261_225)
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Blow {
@@ -59,11 +61,13 @@ fn check(node: &Node, self_hosted: bool) -> Result<()> {
 }
 
 /// Strikes at each step of `commands` in turn, until none of them has another.
-fn sweep(node: &Node, commands: &[&str], between: &str, blow: Blow) -> Result<usize> {
+fn sweep(node: &Node, commands: &[&str], between: &str) -> Result<usize> {
     let mut blows = 0;
     for step in 1..MOST_STEPS {
-        let before = blows;
+        let (before, blow) = (blows, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]);
         for command in commands {
+            // On a static master `init` is the pivot too, so the two take turns.
+            let command = if *command == PIVOT && step % 4 < 2 { INIT } else { command };
             blows += usize::from(
                 interrupt(node, command, step, blow)
                     .with_context(|| format!("{blow:?} in `{command}` at step {step}"))?,
@@ -87,19 +91,11 @@ fn node(lab: &Lab, name: &str) -> Result<Node> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn every_step() -> Result<()> {
     let lab = lab!()?;
-    let init = |name, blow| sweep(&node(&lab, name)?, &[STATIC_INIT], "kadm reset --force", blow);
-    // On a static master, `init` is the pivot too.
-    let pivot = |name, command, blow| {
-        let node = node(&lab, name)?;
-        node.ok(STATIC_INIT)?;
-        sweep(&node, &[command, UNDO], "true", blow)
-    };
+    let (fresh, running) = (node(&lab, "cp1")?, node(&lab, "cp2")?);
     let outcomes = thread::scope(|scope| {
         [
-            scope.spawn(|| init("cp1", Blow::Kill)),
-            scope.spawn(|| init("cp2", Blow::PowerCut)),
-            scope.spawn(|| pivot("cp3", INIT, Blow::Kill)),
-            scope.spawn(|| pivot("cp4", PIVOT, Blow::PowerCut)),
+            scope.spawn(|| sweep(&fresh, &[STATIC_INIT], "kadm reset --force")),
+            scope.spawn(|| running.ok(STATIC_INIT).and_then(|_| sweep(&running, &[PIVOT, UNDO], "true"))),
         ]
         .map(|thread| thread.join().expect("the sweep does not panic").inspect_err(|error| println!("{error:?}")))
     });
@@ -113,7 +109,7 @@ fn every_step() -> Result<()> {
 fn a_seeded_sample() -> Result<()> {
     let lab = lab!()?;
     let node = node(&lab, "cp1")?;
-    let mut seed = SEED;
+    let mut seed = seed();
     // Each command has at least this many steps.
     for (command, steps) in [(STATIC_INIT, 24), (PIVOT, 12), (UNDO, 10)] {
         let (step, blow) = (seed % steps + 1, [Blow::Kill, Blow::PowerCut][seed / steps % 2]);

@@ -25,11 +25,13 @@ const IN_EVERY_RELEASE: [&str; 7] = [
 const BEFORE_1_34: [&str; 2] = ["etcd's flags", "`timeoutForControlPlane`"];
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn match_kubeadm_1_32() -> Result<()> {
     compare_all(Version::V1_32).map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &BEFORE_1_34].concat()))
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn match_kubeadm_1_33() -> Result<()> {
     compare_all(Version::V1_33).map(|comparison| comparison.expect(&[&IN_EVERY_RELEASE[..], &BEFORE_1_34].concat()))
 }
