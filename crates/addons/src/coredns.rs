@@ -28,6 +28,19 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
+/// Leaves the Corefile and the number of replicas to whoever runs the cluster, once they exist.
+pub async fn keep_edits(api: &kadm_cluster::Api, objects: &mut [Value]) -> Result<()> {
+    for object in objects.iter_mut().filter(|object| object["metadata"]["name"] == NAME) {
+        let Some(live) = api.get::<Value>(&kadm_cluster::Locator::of(object).path()).await? else { continue };
+        for pointer in ["/data/Corefile", "/spec/replicas"] {
+            if let (Some(wanted), Some(edited)) = (object.pointer_mut(pointer), live.pointer(pointer)) {
+                wanted.clone_from(edited);
+            }
+        }
+    }
+    Ok(())
+}
+
 fn corefile(cluster: &Cluster) -> String {
     let domain = &cluster.config.networking.dns_domain;
     let block = |head: &str, lines: &[&str]| {

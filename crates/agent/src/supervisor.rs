@@ -22,7 +22,8 @@ use crate::{
     standby::Standby,
 };
 
-const BUSY_INTERVAL: Duration = Duration::from_millis(100);
+/// Each look at a server that is not ready yet costs a new client, on a machine that is busy starting that server.
+const BUSY_INTERVAL: Duration = Duration::from_millis(300);
 /// For a handover that has lasted, such as during a broken rollout, and at rest.
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_SPELL: Duration = Duration::from_secs(30);

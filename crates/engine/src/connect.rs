@@ -109,8 +109,9 @@ pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
 
 /// Asks one process on this machine whether it is well. The API's own view of a pod can be stale.
 pub struct Probe {
-    /// One client for each identity, to fall back on when the first one's file is spoilt.
-    clients: Vec<Api>,
+    client: Api,
+    /// Where to find other identities, in case the first one's file is spoilt.
+    fallback: Option<Files>,
     path: &'static str,
     is_api_server: bool,
 }
@@ -128,35 +129,31 @@ impl Probe {
         };
         let is_api_server = component == Component::ApiServer;
         // The scheduler's rights come from ordinary RBAC that every API server restores when it starts.
-        let identities = [layout::SCHEDULER_CONF, layout::CONTROLLER_MANAGER_CONF, layout::ADMIN_CONF];
-        let mut clients: Vec<_> =
-            identities.iter().filter(|_| is_api_server).filter_map(|path| at(files, path, server).ok()).collect();
-        if clients.is_empty() {
-            clients.push(if is_api_server {
-                at(files, layout::SCHEDULER_CONF, server)?
-            } else {
-                Api::anonymous(server)?
-            });
-        }
+        let identified =
+            || at(files, layout::SCHEDULER_CONF, server).or_else(|_| at(files, layout::ADMIN_CONF, server));
+        let client = if is_api_server { identified()? } else { Api::anonymous(server)? };
         Ok(Self {
-            clients: clients.into_iter().map(|api| api.with_deadline(PROBE_DEADLINE)).collect(),
+            client: client.with_deadline(PROBE_DEADLINE),
+            fallback: is_api_server.then(|| files.clone()),
             path,
             is_api_server,
         })
     }
 
     async fn get(&self, path: &str) -> kadm_cluster::Result<()> {
-        let mut outcome = Ok(());
-        for client in &self.clients {
-            outcome = client.bytes(path).await.map(drop);
-            if !outcome
-                .as_ref()
-                .is_err_and(|error| error.code() == Some(401) || matches!(error, kadm_cluster::Error::Untrusted { .. }))
-            {
-                break;
-            }
+        let outcome = self.client.bytes(path).await.map(drop);
+        let is_spoilt = outcome
+            .as_ref()
+            .is_err_and(|error| error.code() == Some(401) || matches!(error, kadm_cluster::Error::Untrusted { .. }));
+        let other = self
+            .fallback
+            .as_ref()
+            .filter(|_| is_spoilt)
+            .and_then(|files| at(files, layout::ADMIN_CONF, self.client.server()).ok());
+        match other {
+            Some(other) => other.with_deadline(PROBE_DEADLINE).bytes(path).await.map(drop),
+            None => outcome,
         }
-        outcome
     }
 
     /// The health check alone.

@@ -61,7 +61,11 @@ pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
 pub async fn leave_etcd(run: &Run, master: &Master, limit: Duration) -> Result<()> {
     let etcd = connect::etcd(&run.files, master).await?;
     let members = etcd.members().await?;
-    let own = members.iter().find(|member| member.name == master.node.name.as_str()).filter(|_| members.len() > 1);
+    let peer = format!("https://{}", std::net::SocketAddr::new(master.api.ip(), layout::ETCD_PEER_PORT));
+    let own = members
+        .iter()
+        .find(|member| member.name == master.node.name.as_str() || member.peer_urls.contains(&peer))
+        .filter(|_| members.len() > 1);
     run.apply_to(&etcd.0.with_patience(limit), own.cloned().map(Step::NoEtcdMember).into_iter().collect::<Plan>())
         .await
         .map(drop)
@@ -98,13 +102,15 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
             run.warn(error);
         }
     }
-    let mut paths: Vec<PathBuf> = files.list(layout::KUBELET_DIR)?;
+    // The PKI goes before the manifest that may be all that says where it is.
+    let mut paths = pki_files(files, record, cleanup);
+    paths.extend(files.list(layout::KUBELET_DIR)?);
     let components =
         Component::ALL.into_iter().flat_map(|component| [component.manifest_path(), component.standby_manifest_path()]);
     paths.extend(components.map(PathBuf::from));
     let kubeconfigs = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
     paths.extend(kubeconfigs.map(|name| Path::new(layout::KUBERNETES_DIR).join(format!("{name}.conf"))));
-    paths.extend(pki_files(record, cleanup));
+
     if cleanup.tmp_dir {
         paths.extend(files.list(Path::new(layout::KUBERNETES_DIR).join("tmp"))?);
     }
@@ -116,9 +122,11 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
 }
 
 /// Only the files that a cluster has by name: the folder may be shared with others.
-fn pki_files(record: Option<&Record>, cleanup: &Cleanup) -> Vec<PathBuf> {
+fn pki_files(files: &Files, record: Option<&Record>, cleanup: &Cleanup) -> Vec<PathBuf> {
     let config = record.map(|record| &record.cluster().config);
-    let recorded = config.map(|config| config.certificates_dir.as_str());
+    let server = adopt::manifest(files, Component::ApiServer).ok().flatten();
+    let named = || server.as_ref()?.flag("service-account-signing-key-file")?.strip_suffix("/sa.key");
+    let recorded = config.map(|config| config.certificates_dir.as_str()).or_else(named);
     let folders = cleanup
         .certificates_dir
         .as_ref()

@@ -6,21 +6,19 @@ use kadm_host::Files;
 use crate::{Candidate, Findings, path_check};
 
 pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
-    if candidate.resumed {
-        return;
-    }
     let paths = match candidate.master {
         Some(_) => Component::ALL.map(Component::manifest_path).to_vec(),
         None => vec![layout::KUBELET_CONF.into(), layout::BOOTSTRAP_KUBELET_CONF.into()],
     };
-    for path in paths.iter().filter(|path| files.exists(path)) {
+    for path in paths.iter().filter(|path| !candidate.resumed && files.exists(path)) {
         findings.fail(
             path_check("FileAvailable", path),
             format!("{path} is left from another cluster"),
             "run `kadm reset` to remove that cluster",
         );
     }
-    let Some(etcd) = candidate.master.and(candidate.cluster.local_etcd()) else { return };
+    let etcd = candidate.master.and(candidate.cluster.local_etcd());
+    let Some(etcd) = etcd.filter(|etcd| candidate.own_etcd_folder != Some(&etcd.data_dir)) else { return };
     let folder = etcd.data_dir.as_str();
     // A disk of its own for etcd has a lost+found, and nothing else.
     if files.list(folder).unwrap_or_default().iter().any(|entry| !entry.ends_with("lost+found")) {

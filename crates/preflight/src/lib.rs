@@ -20,6 +20,8 @@ pub struct Candidate<'a> {
     pub master: Option<&'a Master>,
     /// Whether an earlier run began this node, so that what it left is not a leftover.
     pub resumed: bool,
+    /// The folder in which that run started etcd.
+    pub own_etcd_folder: Option<&'a kadm_config::AbsolutePath>,
 }
 
 struct Finding {

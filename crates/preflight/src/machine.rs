@@ -35,7 +35,8 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
     if read("/proc/swaps").lines().count() > 1 && !is_off("failSwapOn", "fail-swap-on") {
         let remedy =
             "run `swapoff -a` and take swap out of /etc/fstab, or set `failSwapOn: false` in the KubeletConfiguration";
-        findings.fail("Swap", "swap is on, so the kubelet would not start", remedy);
+        // The kubelet may be given its flag in a file that kadm does not read.
+        findings.warn("Swap", "swap is on, and by default the kubelet does not start then", remedy);
     }
     let refuses_v1 = config["failCgroupV1"] == true
         || (candidate.cluster.release().refuses_cgroup_v1 && !is_off("failCgroupV1", "fail-cgroupv1"));

@@ -106,6 +106,7 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
     for (section, component, flag, value, words) in [
         ("etcd", "etcd", "no-such-flag", "1", ["flag provided but not defined: -no-such-flag", "etcd.local.extraArgs"]),
         ("etcd", "etcd", "snapshot-count", "many", ["invalid value \"many\"", "etcd.local.extraArgs"]),
+        ("etcd", "etcd", "client-crl-file", "/srv/there.yaml", [not_mounted, "mount it with a patch"]),
         (
             "apiServer",
             "kube-apiserver",

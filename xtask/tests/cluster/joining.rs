@@ -78,6 +78,26 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     worker.ok(&pasted)?;
     assert_eq!(master.ok("kubectl get node -l a=b -o name")?, "node/w1");
 
+    // kubeadm's single steps join a node, and take it out again.
+    other.ok(&format!(
+        "for step in preflight kubelet-start; do {}; done",
+        command.replace("kadm join", "kadm join phase $step")
+    ))?;
+    master.ok("kubectl get node w2")?;
+    other.write(
+        "/root/reset.yaml",
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ResetConfiguration\nunmountFlags: [MNT_DETACH]\n",
+    )?;
+    other.ok("mkdir -p /etc/kubernetes/tmp/old /var/lib/kubelet/busy; mount -t tmpfs busy /var/lib/kubelet/busy; exec 3> /var/lib/kubelet/busy/open
+              kadm reset phase cleanup-node --config reset.yaml --cleanup-tmp-dir
+              test -z \"$(ls -A /var/lib/kubelet; ls -A /etc/kubernetes/tmp)\"; kadm config images pull --config cluster.yaml")?;
+    let dns = "kubectl -n kube-system get deployment/coredns configmap/coredns -o jsonpath='{.items[0].spec.replicas} {.items[1].data.Corefile}'";
+    system(
+        &master,
+        "scale deployment coredns --replicas=1; kubectl -n kube-system patch configmap coredns -p '{\"data\": {\"Corefile\": \"mine\"}}'",
+    )?;
+    assert_eq!(master.ok(&format!("kadm init phase addon all >&2; {dns}"))?, "1 mine");
+
     // A discovery file's own certificate is enough.
     other.write("/root/discovery.conf", master.read("/etc/kubernetes/admin.conf")?)?;
     other.ok("kadm join --discovery-file /root/discovery.conf")?;

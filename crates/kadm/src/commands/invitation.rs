@@ -70,11 +70,9 @@ pub fn closing_words(
                 persona.name()
             );
     };
-    if key.is_some() && masters_may_join && persona == Persona::Kubeadm {
-        text += &format!(
-            "To join a master, run this on it as root, with upstream's kubeadm:\n\n  {}\n\n",
-            invitation.command(persona, key)
-        );
+    if masters_may_join && persona == Persona::Kubeadm {
+        let line = invitation.command(persona, key) + if key.is_some() { "" } else { " --control-plane" };
+        text += &format!("To join a master, run this on it as root, with upstream's kubeadm:\n\n  {line}\n\n");
     }
     text + &format!("To join a worker, run this on it as root:\n\n{}\n", invitation.command(persona, None))
 }

@@ -6,6 +6,7 @@ use kadm_cluster::{Api, Credentials};
 use kadm_components::images;
 use kadm_config::{
     Documents, Endpoint, Input, JoinRole, JoinString, Kind, Override, Token,
+    documents::TokenDiscovery,
     kubeconfig::{Kubeconfig, Source},
     layout,
 };
@@ -36,7 +37,7 @@ const KUBEADM_PATIENCE: Duration = Duration::from_secs(300);
 pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     let (input, join_string) = read_input(&session.args)?;
     let documents = settings::load(session, &input, &[Kind::Join])?;
-    check_role(&session.args, &documents, join_string.as_ref())?;
+    check_role(session, &documents, join_string.as_ref())?;
     let whole = only.is_none();
     let steps = only.map_or_else(|| phases::all_but(phases::JOIN, &documents.join.skip_phases), Ok)?;
     let has = |work| steps.iter().any(|step| step.work == work);
@@ -98,13 +99,17 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
 /// The configuration, with the endpoint and `--token` set over it. A join string fills three fields.
 fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
     let mut input = settings::input(args, &[Kind::Join])?;
+    let by_file = input
+        .load(&[Kind::Join], kadm_config::Strictness::Warn)
+        .is_ok_and(|documents| documents.join.discovery.file.is_some())
+        || args.text("discovery-file").is_some();
     let field = |name: &str| format!("discovery.bootstrapToken.{name}");
     let token = args.text("token");
     let join_string = token.filter(|text| JoinString::is_meant(text)).map(str::parse::<JoinString>).transpose()?;
     let token = join_string.as_ref().map(|parsed| parsed.token.expose()).or(token.map(str::to_owned));
     if let Some(token) = token {
         token.parse::<Token>().map_err(|error| Error::input(format!("--token: {error}")))?;
-        if args.text("discovery-file").is_none() && args.text("discovery-token").is_none() {
+        if !by_file && args.text("discovery-token").is_none() {
             input.set(Kind::Join, &field("token"), "token", Override::One(token.clone()));
         }
         if args.text("tls-bootstrap-token").is_none() {
@@ -125,10 +130,7 @@ fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
         );
     }
     let endpoint = args.text("endpoint").map(str::parse::<Endpoint>).transpose()?;
-    if let Some(endpoint) = endpoint
-        .or_else(|| join_string.as_ref()?.endpoints.first().cloned())
-        .filter(|_| args.text("discovery-file").is_none())
-    {
+    if let Some(endpoint) = endpoint.or_else(|| join_string.as_ref()?.endpoints.first().cloned()).filter(|_| !by_file) {
         input.set(Kind::Join, &field("apiServerEndpoint"), "token", Override::One(endpoint.to_string()));
     }
     if !input.has(Kind::Join) {
@@ -138,12 +140,15 @@ fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
     Ok((input, join_string))
 }
 
-fn check_role(args: &Args, documents: &Documents, join_string: Option<&JoinString>) -> Result<()> {
-    let flags = ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"];
-    if let Some(flag) = flags.into_iter().find(|flag| args.text(flag).is_some() && !args.is_on("control-plane")) {
-        return Err(Error::input(format!("--{flag} is only for a master")).remedy("leave it out"));
+fn check_role(session: &Session, documents: &Documents, join_string: Option<&JoinString>) -> Result<()> {
+    let args = &session.args;
+    let as_master =
+        args.is_on("control-plane") || (documents.join.control_plane.is_some() && args.text("config").is_some());
+    for flag in ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"] {
+        if !as_master && args.text(flag).is_some() {
+            session.run.warn(format!("--{flag} is only for a master, and has no effect on a worker"));
+        }
     }
-    let as_master = args.is_on("control-plane") || documents.join.control_plane.is_some();
     match join_string.map(|parsed| &parsed.role) {
         Some(JoinRole::Worker) if as_master => {
             Err(Error::input("this join string is a worker's, and cannot join a master"))
@@ -163,6 +168,10 @@ async fn discover(
     let node = documents.node(Kind::Join, &facts, settings::patches(session, &join.patches)?)?;
     let bearer = |token: &Token| Credentials { token: Some(token.expose()), ..Credentials::default() };
     let mut credentials = join.discovery.tls_bootstrap_token.as_ref().map(bearer);
+    let patience = join
+        .timeouts
+        .discovery
+        .map_or(if run.patient { KUBEADM_PATIENCE } else { QUICK_PATIENCE }, |timeout| timeout.0);
     let trusted = match (&join.discovery.file, &join.discovery.bootstrap_token) {
         (Some(file), _) => {
             let (trusted, own) = trust::by_file(run, &file.kubeconfig_path).await?;
@@ -182,18 +191,13 @@ async fn discover(
                 pins: given.ca_cert_hashes,
                 expires: join_string.and_then(|parsed| parsed.expires),
             };
-            let patience = join
-                .timeouts
-                .discovery
-                .map_or(if run.patient { KUBEADM_PATIENCE } else { QUICK_PATIENCE }, |timeout| timeout.0);
             trust::by_token(run, &invitation, patience).await?
         }
     };
     let credentials = credentials
         .ok_or_else(|| Error::input("the discovery file holds no credentials").remedy("give --tls-bootstrap-token"))?;
     let api = trusted.client(&credentials)?;
-    trust::check_credentials(&api.clone().with_patience(if run.patient { KUBEADM_PATIENCE } else { QUICK_PATIENCE }))
-        .await?;
+    trust::check_credentials(&api.clone().with_patience(patience)).await?;
     let api = api.with_patience(node.timeouts.api_call.0);
     let mut cluster = stored::read(&api).await?;
     // A worker has nothing to hand over.
@@ -222,7 +226,11 @@ async fn follow_runtime(
 async fn preflight(run: &Run, api: &Api, worker: &WorkerRecord, resumed: bool) -> Result<()> {
     let WorkerRecord { cluster, node } = worker;
     node::check_name(api, node).await?;
-    kadm_preflight::check(run, &kadm_preflight::Candidate { cluster, node, master: None, resumed }).await?;
+    kadm_preflight::check(
+        run,
+        &kadm_preflight::Candidate { cluster, node, master: None, resumed, own_etcd_folder: None },
+    )
+    .await?;
     kadm_preflight::pull_images(run, node, vec![images::pause(cluster)]).await
 }
 
@@ -294,6 +302,17 @@ async fn confirm(session: &Session, documents: &Documents, worker: &WorkerRecord
     let own = kadm_pki::Bundle::parse(&own.unwrap_or_default()).map_err(keystore::refusal(layout::KUBELET_CONF))?;
     let pins = match (&join.discovery.file, &join.discovery.bootstrap_token) {
         (Some(file), _) => trust::by_file(run, &file.kubeconfig_path).await?.0.ca.pins(),
+        // Without a pin, only the cluster can say which one it is.
+        (
+            None,
+            Some(TokenDiscovery { token: Some(token), api_server_endpoint: Some(endpoint), ca_cert_hashes, .. }),
+        ) if ca_cert_hashes.is_empty()
+            && endpoint.url() != connect::kubeconfig(&run.files, layout::KUBELET_CONF)?.server =>
+        {
+            let invitation =
+                Invitation { endpoints: vec![endpoint.clone()], token: token.clone(), pins: Vec::new(), expires: None };
+            trust::by_token(run, &invitation, QUICK_PATIENCE).await?.ca.pins()
+        }
         (None, given) => given.iter().flat_map(|given| given.ca_cert_hashes.clone()).collect(),
     };
     if !pins.is_empty() && own.pinned(&pins).is_none() {

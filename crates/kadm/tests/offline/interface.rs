@@ -65,3 +65,25 @@ fn a_mirror_and_a_newer_release_give_kubeadms_image_names() {
         "{stdout}"
     );
 }
+
+#[test]
+fn printed_defaults_are_valid_and_a_migrated_file_keeps_its_meaning() {
+    let scratch = Scratch::new();
+    for what in [
+        "init-defaults --component-configs KubeletConfiguration,KubeProxyConfiguration",
+        "join-defaults",
+        "reset-defaults",
+        "upgrade-defaults",
+    ] {
+        assert_eq!(
+            scratch.ok(&format!("kadm config print {what} > d.yaml; kadm config validate --config d.yaml")),
+            "ok"
+        );
+    }
+    let migrated = scratch.ok(
+        "printf 'apiVersion: kubeadm.k8s.io/v1beta3\\nkind: ClusterConfiguration\\nscheduler: {extraArgs: {v: 2}}\\n' > old.yaml
+         kadm config migrate --old-config old.yaml --new-config new.yaml; cat new.yaml",
+    );
+    assert!(migrated.contains("v1beta4") && migrated.contains("- name: v\n    value: \"2\""), "{migrated}");
+    assert!(scratch.ok("kadm completion bash > done.sh; . ./done.sh; complete -p kadm").contains("_kadm"));
+}

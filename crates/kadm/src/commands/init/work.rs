@@ -4,6 +4,7 @@ use std::cell::RefCell;
 
 use kadm_cluster::Api;
 use kadm_components::{certificates::Ca, images};
+use kadm_config::kubeconfig::Source;
 use kadm_config::{CertificateKey, Component, Master, documents::InitConfiguration, layout, yaml};
 use kadm_discovery::{access, cluster_info, node, shared_keys, stored, tokens};
 use kadm_engine::{
@@ -106,6 +107,7 @@ impl<'a> Init<'a> {
         kadm_addons::coredns::objects(master)?;
         kadm_addons::kube_proxy::objects(master)?;
         self.assets.check_against(&run.files)?;
+        self.check_record_is_current()?;
         if run.keep_existing && self.is_selected("certs") {
             let cas = Ca::ALL.into_iter().filter(|ca| ca.is_used_by(master)).map(|ca| format!("{}.crt", ca.stem()));
             if let Some(gone) =
@@ -129,6 +131,27 @@ impl<'a> Init<'a> {
         Ok(())
     }
 
+    /// After kubeadm has upgraded a node, the recorded version would take it back.
+    fn check_record_is_current(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        let recorded = self.stored.filter(|record| record.finished).map(|record| &record.cluster().version);
+        if self.converges
+            || recorded != Some(&master.cluster.version)
+            || !self.steps.iter().any(|step| step.work == Work::Manifests)
+        {
+            return Ok(());
+        }
+        let running = kadm_lifecycle::adopt::manifest(&run.files, Component::ApiServer).ok().flatten();
+        match running.and_then(|pod| pod.image().rsplit(':').next()?.parse::<kadm_config::Version>().ok()) {
+            Some(running) if running > master.cluster.version => Err(Error::input(format!(
+                "this master runs {running}, and these manifests would take it back to {}",
+                master.cluster.version
+            ))
+            .remedy(format!("give --config with kubernetesVersion {running}"))),
+            _ => Ok(()),
+        }
+    }
+
     async fn api(&self) -> Result<&Api> {
         let (run, master) = self.parts();
         let connect = async || match self.session.args.text("kubeconfig").filter(|path| *path != layout::ADMIN_CONF) {
@@ -139,9 +162,23 @@ impl<'a> Init<'a> {
                 )
                 .await
             }
-            None => access::administrator(run, master).await,
+            None => match self.as_admin_conf_says().await {
+                Some(api) => Ok(api),
+                None => access::administrator(run, master).await,
+            },
         };
         self.api.get_or_try_init(connect).await
+    }
+
+    /// On a master that nothing describes, only `admin.conf` knows where the API is.
+    async fn as_admin_conf_says(&self) -> Option<Api> {
+        if self.converges || self.stored.is_some() || self.session.args.text("config").is_some() {
+            return None;
+        }
+        let (run, master) = self.parts();
+        let api = connect::from_file(&run.files, layout::ADMIN_CONF).ok()?;
+        api.bytes("/api/v1/namespaces/kube-system").await.ok()?;
+        Some(api.with_patience(master.node.timeouts.api_call.0))
     }
 
     async fn save(&self, finished: bool) -> Result<()> {
@@ -168,9 +205,19 @@ impl<'a> Init<'a> {
                 run.replacing().apply(kadm_certs::pki(files, master, &|name| has(steps, name), now())?).await.map(drop)
             }
             Work::Kubeconfigs => {
+                // Only an unfinished `init` knows better than a file that is there. A kubelet that has run keeps its own.
+                let keep = run.keep_existing || !self.converges;
+                let has_run = connect::kubeconfig(files, layout::KUBELET_CONF)
+                    .is_ok_and(|config| matches!(config.key, Some(Source::File(key)) if files.exists(&key)));
+                let is_own = |name: &str| {
+                    name == "kubelet"
+                        && has_run
+                        && !self.converges
+                        && self.session.args.text("kubeconfig-dir").is_none()
+                };
+                let wanted = |name: &str| has(steps, name) && !is_own(name);
                 let folder = self.session.args.text("kubeconfig-dir").unwrap_or(layout::KUBERNETES_DIR);
-                let plan =
-                    kadm_certs::kubeconfigs(files, master, &|name| has(steps, name), folder, run.keep_existing, now())?;
+                let plan = kadm_certs::kubeconfigs(files, master, &wanted, folder, keep, now())?;
                 run.replacing().apply(plan).await.map(drop)
             }
             Work::Manifests => self.manifests(steps).await,
@@ -219,7 +266,13 @@ impl<'a> Init<'a> {
         let (cluster, node) = (&master.cluster, &master.node);
         kadm_preflight::check(
             run,
-            &kadm_preflight::Candidate { cluster, node, master: Some(master), resumed: self.stored.is_some() },
+            &kadm_preflight::Candidate {
+                cluster,
+                node,
+                master: Some(master),
+                resumed: self.stored.is_some(),
+                own_etcd_folder: self.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
+            },
         )
         .await?;
         let mut wanted = images::all(cluster);
@@ -318,7 +371,11 @@ impl<'a> Init<'a> {
             self.session.console.print(&format!("---\n{}", yaml::write_all(&objects)));
             return Ok(());
         }
-        run.apply_to(self.api().await?, Plan::objects(objects)).await.map(drop)
+        let api = self.api().await?;
+        if !self.converges {
+            kadm_addons::coredns::keep_edits(api, &mut objects).await?;
+        }
+        run.apply_to(api, Plan::objects(objects)).await.map(drop)
     }
 
     /// Prints the result. The certificate key is the last line of `upload-certs`, where scripts look for it.
