@@ -8,13 +8,14 @@ use anyhow::{Context, Result, ensure};
 use crate::process::run;
 
 /// Each program, with the Debian packages that make it work.
-const TOOLS: [(&str, &[&str]); 6] = [
+const TOOLS: [(&str, &[&str]); 7] = [
     ("mmdebstrap", &["mmdebstrap", "debian-archive-keyring"]),
     ("ip", &["iproute2"]),
     ("nsenter", &["util-linux"]),
     ("unshare", &["util-linux"]),
     ("mount", &["mount"]),
     ("curl", &["curl", "ca-certificates"]),
+    ("openssl", &["openssl"]),
 ];
 
 pub fn require_root() -> Result<()> {
