@@ -1,11 +1,13 @@
 //! `join`: trust the cluster, check the machine, get a certificate, and only then change anything.
 
+mod request;
+
 use std::time::Duration;
 
 use kadm_cluster::{Api, Credentials};
 use kadm_components::images;
 use kadm_config::{
-    Documents, Endpoint, Input, JoinRole, JoinString, Kind, Override, Token,
+    Documents, JoinString, Kind, Token,
     documents::TokenDiscovery,
     kubeconfig::{Kubeconfig, Source},
     layout,
@@ -21,10 +23,11 @@ use kadm_engine::{
 };
 use kadm_host::{cri::Runtime, facts};
 use kadm_manifests::kubelet;
+use request::{check_role, read_input};
 use serde_json::json;
 
 use crate::{
-    cli::{Args, Persona},
+    cli::Persona,
     phases::{self, Step, Work},
     session::Session,
     settings,
@@ -94,68 +97,6 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     };
     session.console.result(&text, json!({"node": worker.node.name, "dryRun": session.run.dry_run}));
     Ok(())
-}
-
-/// The configuration, with the endpoint and `--token` set over it. A join string fills three fields.
-fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
-    let mut input = settings::input(args, &[Kind::Join])?;
-    let by_file = input
-        .load(&[Kind::Join], kadm_config::Strictness::Warn)
-        .is_ok_and(|documents| documents.join.discovery.file.is_some())
-        || args.text("discovery-file").is_some();
-    let field = |name: &str| format!("discovery.bootstrapToken.{name}");
-    let token = args.text("token");
-    let join_string = token.filter(|text| JoinString::is_meant(text)).map(str::parse::<JoinString>).transpose()?;
-    let token = join_string.as_ref().map(|parsed| parsed.token.expose()).or(token.map(str::to_owned));
-    if let Some(token) = token {
-        token.parse::<Token>().map_err(|error| Error::input(format!("--token: {error}")))?;
-        if !by_file && args.text("discovery-token").is_none() {
-            input.set(Kind::Join, &field("token"), "token", Override::One(token.clone()));
-        }
-        if args.text("tls-bootstrap-token").is_none() {
-            input.set(Kind::Join, "discovery.tlsBootstrapToken", "token", Override::One(token));
-        }
-    }
-    if let Some(parsed) = &join_string {
-        if !args.list("discovery-token-ca-cert-hash").is_empty() {
-            return Err(
-                Error::input("a join string carries its own pin").remedy("leave out --discovery-token-ca-cert-hash")
-            );
-        }
-        input.set(
-            Kind::Join,
-            &field("caCertHashes"),
-            "token",
-            Override::List(parsed.pins.iter().map(ToString::to_string).collect()),
-        );
-    }
-    let endpoint = args.text("endpoint").map(str::parse::<Endpoint>).transpose()?;
-    if let Some(endpoint) = endpoint.or_else(|| join_string.as_ref()?.endpoints.first().cloned()).filter(|_| !by_file) {
-        input.set(Kind::Join, &field("apiServerEndpoint"), "token", Override::One(endpoint.to_string()));
-    }
-    if !input.has(Kind::Join) {
-        return Err(Error::input("there is nothing to join: give --token, or a JoinConfiguration with --config")
-            .remedy("on a master, `kadm token create --print-join-command` prints the whole command"));
-    }
-    Ok((input, join_string))
-}
-
-fn check_role(session: &Session, documents: &Documents, join_string: Option<&JoinString>) -> Result<()> {
-    let args = &session.args;
-    let as_master =
-        args.is_on("control-plane") || (documents.join.control_plane.is_some() && args.text("config").is_some());
-    for flag in ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"] {
-        if !as_master && args.text(flag).is_some() {
-            session.run.warn(format!("--{flag} is only for a master, and has no effect on a worker"));
-        }
-    }
-    match join_string.map(|parsed| &parsed.role) {
-        Some(JoinRole::Worker) if as_master => {
-            Err(Error::input("this join string is a worker's, and cannot join a master"))
-        }
-        Some(JoinRole::Worker) | None if !as_master => Ok(()),
-        _ => Err(Error::input("joining a master (--control-plane, or controlPlane in the file) is not built in kadm")),
-    }
 }
 
 async fn discover(

@@ -1,5 +1,8 @@
 //! What each step of `init` does.
 
+mod refusals;
+mod result;
+
 use std::cell::RefCell;
 
 use kadm_cluster::Api;
@@ -14,12 +17,11 @@ use kadm_engine::{
 };
 use kadm_host::now;
 use kadm_manifests::{kubelet, rootless};
-use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::record_of;
 use crate::{
-    commands::{invitation, render::Assets},
+    commands::render::Assets,
     phases::{Step, Work},
     session::Session,
 };
@@ -85,70 +87,6 @@ impl<'a> Init<'a> {
             Work::Pivot => cluster.kadm.self_host,
             Work::Assets | Work::RequiredPods => self.assets.is_given(),
             _ => true,
-        }
-    }
-
-    /// Refuses, before anything is written, what a later step would refuse.
-    pub fn validate(&self) -> Result<()> {
-        let (run, master) = self.parts();
-        let pods = kadm_manifests::pods(master, &master.components(), &Default::default())?;
-        if let Some((pod, obstacle)) = pods
-            .iter()
-            .filter(|pod| pod.component() != Component::Etcd)
-            .find_map(|pod| Some((pod, kadm_components::handover::obstacle(pod)?)))
-            && master.cluster.kadm.self_host
-            && self.is_selected("pivot")
-        {
-            return Err(Error::input(format!("{} cannot be self-hosted: {obstacle}", pod.component()))
-                .remedy("or use --no-self-host"));
-        }
-        kubelet::master_files(master)?;
-        rootless::accounts(&run.files, master)?;
-        kadm_addons::coredns::objects(master)?;
-        kadm_addons::kube_proxy::objects(master)?;
-        self.assets.check_against(&run.files)?;
-        self.check_record_is_current()?;
-        if run.keep_existing && self.is_selected("certs") {
-            let cas = Ca::ALL.into_iter().filter(|ca| ca.is_used_by(master)).map(|ca| format!("{}.crt", ca.stem()));
-            if let Some(gone) =
-                cas.chain(["sa.key".into()]).map(|name| master.cluster.pki(&name)).find(|path| !run.files.exists(path))
-            {
-                return Err(Error::input(format!(
-                    "{gone} is gone, and a new one would lock this cluster's clients out"
-                ))
-                .remedy("restore it from a backup"));
-            }
-        }
-        if self.is_selected("preflight") && self.assets.record().is_none() {
-            let wanted: Vec<_> = self
-                .steps
-                .iter()
-                .filter(|step| matches!(step.work, Work::Certificates | Work::Kubeconfigs))
-                .copied()
-                .collect();
-            kadm_certs::check(&run.files, master, &|name| has(&wanted, name), now())?;
-        }
-        Ok(())
-    }
-
-    /// After kubeadm has upgraded a node, the recorded version would take it back.
-    fn check_record_is_current(&self) -> Result<()> {
-        let (run, master) = self.parts();
-        let recorded = self.stored.filter(|record| record.finished).map(|record| &record.cluster().version);
-        if self.converges
-            || recorded != Some(&master.cluster.version)
-            || !self.steps.iter().any(|step| step.work == Work::Manifests)
-        {
-            return Ok(());
-        }
-        let running = kadm_lifecycle::adopt::manifest(&run.files, Component::ApiServer).ok().flatten();
-        match running.and_then(|pod| pod.image().rsplit(':').next()?.parse::<kadm_config::Version>().ok()) {
-            Some(running) if running > master.cluster.version => Err(Error::input(format!(
-                "this master runs {running}, and these manifests would take it back to {}",
-                master.cluster.version
-            ))
-            .remedy(format!("give --config with kubernetesVersion {running}"))),
-            _ => Ok(()),
         }
     }
 
@@ -376,47 +314,5 @@ impl<'a> Init<'a> {
             kadm_addons::coredns::keep_edits(api, &mut objects).await?;
         }
         run.apply_to(api, Plan::objects(objects)).await.map(drop)
-    }
-
-    /// Prints the result. The certificate key is the last line of `upload-certs`, where scripts look for it.
-    pub async fn conclude(&self, show_join_command: bool, whole: bool) -> Result<()> {
-        let ((run, master), args) = (self.parts(), &self.session.args);
-        let key = self.uploaded_key.take().filter(|_| !args.is_on("skip-certificate-key-print") && !run.dry_run);
-        let mut text = key
-            .as_ref()
-            .map(|key| format!("[upload-certs] Using certificate key:\n{}\n", key.expose()))
-            .unwrap_or_default();
-        let mut fields = json!({"node": master.node.name, "dryRun": run.dry_run, "certificateKey": key});
-        let first = self
-            .record
-            .tokens
-            .first()
-            .and_then(|wanted| wanted.token.as_ref())
-            .filter(|_| !args.is_on("skip-token-print"));
-        if run.dry_run {
-            text.push_str("This was a dry run: nothing was changed.\n");
-        } else if show_join_command {
-            let live = tokens::list(self.api().await?).await?;
-            let issued = live.iter().find(|issued| Some(&issued.token) == first && issued.is_live(now()));
-            let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
-            let invitation =
-                issued.map(|issued| invitation::Invitation::new(vec![master.cluster_endpoint()], &ca, issued));
-            let masters_may_join = master.cluster.config.control_plane_endpoint.is_some();
-            text.push_str(&invitation::closing_words(
-                args.persona,
-                whole,
-                invitation.as_ref(),
-                key.as_ref(),
-                masters_may_join,
-            ));
-            fields["join"] = invitation.map_or(Value::Null, |invitation| invitation.to_json());
-            fields["kubeconfig"] = layout::ADMIN_CONF.into();
-            fields["selfHosted"] = Record::is_self_hosted(&run.files)?.into();
-        } else if let Some(token) = first.filter(|_| self.is_selected("bootstrap-token") && !whole) {
-            text.push_str(&format!("[bootstrap-token] Using token: {}\n", token.expose()));
-            fields["token"] = json!(token);
-        }
-        self.session.console.result(&text, fields);
-        Ok(())
     }
 }

@@ -1,0 +1,55 @@
+//! What `init` prints at its end.
+
+use kadm_components::certificates::Ca;
+use kadm_config::layout;
+use kadm_discovery::tokens;
+use kadm_engine::{Result, keystore::StoredCa, record::Record};
+use kadm_host::now;
+use serde_json::{Value, json};
+
+use super::Init;
+use crate::commands::invitation;
+
+impl Init<'_> {
+    /// Prints the result. The certificate key is the last line of `upload-certs`, where scripts look for it.
+    pub async fn conclude(&self, show_join_command: bool, whole: bool) -> Result<()> {
+        let ((run, master), args) = (self.parts(), &self.session.args);
+        let key = self.uploaded_key.take().filter(|_| !args.is_on("skip-certificate-key-print") && !run.dry_run);
+        let mut text = key
+            .as_ref()
+            .map(|key| format!("[upload-certs] Using certificate key:\n{}\n", key.expose()))
+            .unwrap_or_default();
+        let mut fields = json!({"node": master.node.name, "dryRun": run.dry_run, "certificateKey": key});
+        let first = self
+            .record
+            .tokens
+            .first()
+            .and_then(|wanted| wanted.token.as_ref())
+            .filter(|_| !args.is_on("skip-token-print"));
+        if run.dry_run {
+            text.push_str("This was a dry run: nothing was changed.\n");
+        } else if show_join_command {
+            let live = tokens::list(self.api().await?).await?;
+            let issued = live.iter().find(|issued| Some(&issued.token) == first && issued.is_live(now()));
+            let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
+            let invitation =
+                issued.map(|issued| invitation::Invitation::new(vec![master.cluster_endpoint()], &ca, issued));
+            let masters_may_join = master.cluster.config.control_plane_endpoint.is_some();
+            text.push_str(&invitation::closing_words(
+                args.persona,
+                whole,
+                invitation.as_ref(),
+                key.as_ref(),
+                masters_may_join,
+            ));
+            fields["join"] = invitation.map_or(Value::Null, |invitation| invitation.to_json());
+            fields["kubeconfig"] = layout::ADMIN_CONF.into();
+            fields["selfHosted"] = Record::is_self_hosted(&run.files)?.into();
+        } else if let Some(token) = first.filter(|_| self.is_selected("bootstrap-token") && !whole) {
+            text.push_str(&format!("[bootstrap-token] Using token: {}\n", token.expose()));
+            fields["token"] = json!(token);
+        }
+        self.session.console.result(&text, fields);
+        Ok(())
+    }
+}
