@@ -9,7 +9,19 @@ mkdir -p /printed /stand-in
 ln -sf /bin/true /stand-in/systemctl
 PATH=/stand-in:$PATH
 
-for phase in "certs all" "kubeconfig all" "etcd local" "control-plane all" kubelet-start; do
+# kubeadm starts a kubeconfig's certificate when its CA starts, so the time that the other keys take would count as
+# lifetime. Its kubeconfigs are therefore begun as soon as the CA exists.
+if [ "$tool" = /usr/bin/kubeadm ]; then
+    $tool init phase certs all --config "$config" &
+    certs=$!
+    while kill -0 $certs 2>/dev/null && [ -z "$(find /etc/kubernetes /srv -name apiserver.crt 2>/dev/null)" ]; do sleep 0.05; done
+    $tool init phase kubeconfig all --config "$config"
+    wait $certs
+    phases=()
+else
+    phases=("certs all" "kubeconfig all")
+fi
+for phase in "${phases[@]}" "etcd local" "control-plane all" kubelet-start; do
     $tool init phase $phase --config "$config"
 done
 for addon in coredns kube-proxy; do
