@@ -103,7 +103,7 @@ impl Child {
     }
 
     /// Waits for the command, requires that it succeeded, and returns its output byte for byte.
-    pub(crate) fn succeed(mut self) -> Result<Vec<u8>> {
+    pub fn succeed(mut self) -> Result<Vec<u8>> {
         let output = self.finish(DEADLINE)?;
         ensure!(output.status.success(), "{} ended with {output}", self.what);
         Ok(self.stdout.bytes().clone())

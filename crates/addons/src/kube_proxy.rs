@@ -1,7 +1,10 @@
+use std::{collections::BTreeMap, net::IpAddr};
+
 use k8s_openapi::api::apps::v1::DaemonSet;
+use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::{images, rbac};
-use kadm_config::{Master, TokenGroup, patch, yaml};
-use kadm_engine::Result;
+use kadm_config::{Master, TokenGroup, layout, patch, yaml};
+use kadm_engine::{Plan, Result, Step};
 use serde_json::{Value, json};
 
 use crate::{object, patched, service_account};
@@ -26,8 +29,11 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
 }
 
 fn config_map(master: &Master) -> Value {
-    let cluster =
-        json!({"server": master.cluster_endpoint().url(), "certificate-authority": format!("{ACCOUNT}/ca.crt")});
+    let server = match master.cluster.uses_local_proxy() {
+        true => format!("https://{}:{}", layout::API_SERVER_NAME, master.api.port()),
+        false => master.cluster_endpoint().url(),
+    };
+    let cluster = json!({"server": server, "certificate-authority": format!("{ACCOUNT}/ca.crt")});
     let kubeconfig = json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -49,8 +55,8 @@ fn config_map(master: &Master) -> Value {
 fn daemon_set(master: &Master) -> Value {
     let labels = json!({"k8s-app": NAME});
     let node_name = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
-    let inherited = master.node.surroundings.proxy_variables().map(|variable| json!(variable));
-    let pod = json!({
+    let inherited = environment(master).into_iter().map(|(name, value)| json!({"name": name, "value": value}));
+    let mut pod = json!({
         "containers": [{
             "name": NAME,
             "image": images::kube_proxy(&master.cluster),
@@ -75,6 +81,36 @@ fn daemon_set(master: &Master) -> Value {
             {"name": "lib-modules", "hostPath": {"path": "/lib/modules"}},
         ],
     });
+    if master.cluster.uses_local_proxy() {
+        pod["hostAliases"] = aliases(master.api.ip());
+    }
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     object("apps/v1", "DaemonSet", NAME, labels, json!({"spec": spec}))
+}
+
+/// The API's name leads to the local proxy first. A node that kubeadm joined has none, and goes on to a master.
+fn aliases(master: IpAddr) -> Value {
+    json!(
+        [layout::PROXY_ADDRESS.into(), master]
+            .map(|ip: IpAddr| json!({"ip": ip, "hostnames": [layout::API_SERVER_NAME]}))
+    )
+}
+
+fn environment(master: &Master) -> BTreeMap<String, String> {
+    let mut variables = master.node.surroundings.proxy_environment.clone();
+    if master.cluster.uses_local_proxy() && !variables.is_empty() {
+        let given = variables.get("NO_PROXY").or(variables.get("no_proxy")).map(String::as_str);
+        let exempt = given.into_iter().chain([layout::API_SERVER_NAME]).collect::<Vec<_>>().join(",");
+        variables.insert("NO_PROXY".into(), exempt);
+    }
+    variables
+}
+
+/// Points the nodes that have no agent at `successor`, if they have relied on a master that is `gone`.
+pub async fn follow_masters(api: &Api, gone: &[IpAddr], successor: IpAddr) -> Result<Plan> {
+    let locator = Locator::new("apps/v1", "DaemonSet", Some("kube-system"), NAME);
+    let live = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
+    let is_stale = gone.iter().any(|address| live["spec"]["template"]["spec"]["hostAliases"] == aliases(*address));
+    let patch = json!({"spec": {"template": {"spec": {"hostAliases": aliases(successor)}}}});
+    Ok(is_stale.then_some(Step::Patched(locator, Patch::Merge, patch)).into_iter().collect())
 }

@@ -13,12 +13,16 @@ use kadm_config::{
     kubeconfig::{Kubeconfig, Source},
     layout::{self, AGENT_BINARY, AGENT_CONF, AGENT_UNIT},
 };
-use kadm_engine::{Plan, Progress, Result, Run, Step, agent, connect, keystore::StoredCa};
+use kadm_engine::{
+    Plan, Progress, Result, Run, Step, agent,
+    keystore::{self, StoredCa},
+    masters,
+};
 use kadm_host::{
     Mode, process,
     systemd::{self, State, Verb},
 };
-use kadm_pki::{Bundle, PrivateKey, Profile};
+use kadm_pki::{PrivateKey, Profile};
 use serde_json::Value;
 
 const GROUP: &str = "kadm:agents";
@@ -26,7 +30,7 @@ const GROUP: &str = "kadm:agents";
 fn unit() -> String {
     format!(
         "[Unit]\n\
-         Description=kadm agent: keeps the Kubernetes control plane serving\n\
+         Description=kadm agent: keeps the Kubernetes API within reach\n\
          After=network.target\n\
          StartLimitIntervalSec=0\n\
          \n\
@@ -44,15 +48,27 @@ fn unit() -> String {
 
 fn rights() -> Vec<Value> {
     let agents = [group(GROUP)];
-    let slices = rule("discovery.k8s.io", &["endpointslices"], &[], &["get", "list", "create", "patch", "delete"]);
+    let slices =
+        rule("discovery.k8s.io", &["endpointslices"], &[], &["get", "list", "watch", "create", "patch", "delete"]);
     let leases = [Component::ControllerManager.name(), Component::Scheduler.name()];
     let system = [
         rule("", &["pods"], &[], &["get", "list"]),
         rule("coordination.k8s.io", &["leases"], &leases, &["get", "patch"]),
+        // RBAC cannot narrow this to the tokens, whose map and signatures the agent keeps.
+        rule("", &["secrets"], &[], &["list", "watch"]),
+        rule("", &["secrets"], &["clusterinfo"], &["get", "patch"]),
+        rule("", &["configmaps"], &[masters::CONFIG_MAP], &["get", "list", "watch", "patch"]),
     ];
     [
         grant(Some("default"), "kadm:agent", &[slices, rule("", &["events"], &[], &["create"])], &agents),
         grant(Some("kube-system"), "kadm:agent", &system, &agents),
+        grant(
+            Some("kube-public"),
+            "kadm:agent",
+            &[rule("", &["configmaps"], &["cluster-info"], &["get", "patch"])],
+            &agents,
+        ),
+        grant(None, "kadm:agent", &[rule("", &["nodes"], &[], &["list", "watch"])], &agents),
     ]
     .concat()
 }
@@ -60,12 +76,7 @@ fn rights() -> Vec<Value> {
 fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
     let (files, mut plan) = (&run.files, Plan::default());
     let ca = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?;
-    let existing =
-        connect::kubeconfig(files, AGENT_CONF).and_then(|config| connect::pem(files, config.certificate.as_ref()));
-    let is_valid = |pem: &str| {
-        Bundle::parse(pem).is_ok_and(|own| own.check_issuer(&ca.bundle).and(own.first().check_dates(now)).is_ok())
-    };
-    if existing.ok().flatten().is_some_and(|pem| is_valid(&pem)) {
+    if keystore::valid_identity(files, AGENT_CONF, &ca.bundle, now).is_some() {
         return Ok(plan);
     }
     let Some(signer) = &ca.signer else {

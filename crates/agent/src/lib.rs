@@ -1,4 +1,4 @@
-//! The node's service: standbys, the door and their timers.
+//! The node's service: a master's standbys and door, and a worker's proxy.
 //!
 //! This crate is internal to kadm. The agent needs no API to bring one back, and never takes the command lock.
 
@@ -8,10 +8,12 @@ mod events;
 mod hook;
 pub mod install;
 mod lease;
+mod masters;
 mod metrics;
 mod policy;
 mod primary;
 mod proof;
+mod proxy;
 mod shared;
 mod slice;
 mod standby;
@@ -22,7 +24,11 @@ use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
 use kadm_config::{Component, layout};
-use kadm_engine::{Error, Event, Kind, Reporter, Result, Run, record::Record};
+use kadm_engine::{
+    Error, Event, Kind, Reporter, Result, Run, connect,
+    masters::MasterList,
+    record::{Record, Role},
+};
 use kadm_host::Files;
 use shared::Shared;
 use supervisor::Supervisor;
@@ -30,6 +36,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 /// Asking the runtime is local and cheap, and is what finds a dead primary first.
 const RUNTIME_INTERVAL: Duration = Duration::from_millis(300);
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 struct Journal;
 
@@ -45,7 +53,8 @@ impl Reporter for Journal {
 }
 
 /// Runs until the process is told to end. Standbys are left running, and the next agent takes them up.
-pub async fn serve() -> Result<()> {
+/// `chores` is the work of other phases that a node does without being asked.
+pub async fn serve(chores: impl AsyncFnOnce(&Run, &Record)) -> Result<()> {
     let run = Run::new(Files::default(), Arc::new(Journal));
     let missing = || {
         Error::input(format!("{} does not exist", layout::NODE_RECORD))
@@ -66,16 +75,40 @@ pub async fn serve() -> Result<()> {
             follow_runtime(&shared),
             join_all(supervisors),
             events::deliver(&shared, master, queue),
-            slice::sweep(&shared, master)
+            slice::sweep(&shared, master),
+            masters::follow(&shared, || connect::as_agent(&shared.run.files, master), |_| {}),
         );
     };
+    let worker_duties = async {
+        let Role::Worker(worker) = &record.role else { return };
+        let (Some(port), files) = (worker.proxy_port, &shared.run.files) else { return };
+        let take = |list: &MasterList| shared.pool.replace(files, worker.node.name.as_str(), &list.masters);
+        let follow = masters::follow(&shared, || connect::from_file(files, layout::KUBELET_CONF), take);
+        tokio::join!(follow, proxy::serve(&shared.pool, port));
+    };
     tokio::select! {
-        () = master_duties => {}
+        _ = async { tokio::join!(master_duties, worker_duties, chores(&shared.run, &record)) } => {}
         () = hook::serve(&shared) => {}
         () = control::serve(socket, &shared) => {}
         _ = terminate.recv() => tracing::info!("stopping"),
     }
     Ok(())
+}
+
+/// Does a duty again whenever it ends, with pauses that grow while it keeps failing at once.
+pub async fn persist(what: &str, mut duty: impl AsyncFnMut() -> Result<()>) {
+    let (mut pause, mut last) = (Duration::ZERO, String::new());
+    loop {
+        let start = std::time::Instant::now();
+        let complaint = duty().await.err().map(|error| error.0.message).unwrap_or_default();
+        if !complaint.is_empty() && complaint != last {
+            tracing::info!("{what}: {complaint}");
+        }
+        last = complaint;
+        pause = if start.elapsed() > LONGEST_PAUSE { Duration::ZERO } else { pause.min(LONGEST_PAUSE) };
+        pause += Duration::from_secs(1);
+        tokio::time::sleep(pause).await;
+    }
 }
 
 async fn follow_runtime(shared: &Shared) {

@@ -25,6 +25,12 @@ pub fn render(status: &Status) -> String {
             [(format!("{{version=\"{}\"}}", status.version), 1)],
         ),
         family("kadm_agent_paused", "gauge", "Whether the agent is paused.", [(String::new(), status.paused.into())]),
+        family(
+            "kadm_proxy_master_healthy",
+            "gauge",
+            "Whether the local proxy finds a master healthy.",
+            status.masters.iter().map(|it| (format!("{{address=\"{}\"}}", it.address), it.healthy.into())),
+        ),
         family("kadm_serving", "gauge", "Whether the primary, or the standby, serves.", serving),
         family(
             "kadm_handovers_total",

@@ -42,8 +42,8 @@ pub struct Proof {
 
 impl Proof {
     pub fn new(run: &Run, component: Component) -> Self {
-        let on_disk = || Pod::parse(component, "", &run.files.read(component.manifest_path()).ok()??).ok();
-        let latest = on_disk().or_else(|| Some(KnownGood::load(&run.files, component).ok()??.pod));
+        let on_disk = kadm_engine::manifest::of(&run.files, component).ok().flatten();
+        let latest = on_disk.or_else(|| Some(KnownGood::load(&run.files, component).ok()??.pod));
         Self {
             component,
             container: String::new(),

@@ -44,6 +44,8 @@ pub struct Shared {
     /// Empty on a worker.
     pub posts: BTreeMap<Component, Post>,
     pub events: mpsc::Sender<Happening>,
+    /// Empty on a master.
+    pub pool: Arc<crate::proxy::Pool>,
 }
 
 impl Shared {
@@ -81,6 +83,7 @@ impl Shared {
                 containers: watch::Sender::new(None),
                 posts,
                 events,
+                pool: Arc::default(),
             }),
             queue,
         )
@@ -92,17 +95,21 @@ impl Shared {
 
     pub fn status(&self) -> Status {
         let components = self.posts.values().map(|post| post.status.borrow().clone()).collect();
-        Status { protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").into(), paused: self.is_paused(), components }
+        Status {
+            protocol: PROTOCOL,
+            version: env!("CARGO_PKG_VERSION").into(),
+            paused: self.is_paused(),
+            components,
+            masters: self.pool.status(),
+        }
     }
 
     pub fn api_is_served(&self) -> bool {
         self.posts.get(&Component::ApiServer).is_some_and(|post| post.status.borrow().serving != Server::Nobody)
     }
 
-    /// A new client with the agent's identity. It is used seldom, and a kept one might hold on to a stopping server.
+    /// A client for the requests that a handover may wait for.
     pub fn api(&self, master: &Master) -> Result<Api> {
-        let files = &self.run.files;
-        let path = if files.exists(layout::AGENT_CONF) { layout::AGENT_CONF } else { layout::ADMIN_CONF };
-        Ok(connect::at(files, path, &master.local_endpoint().url())?.with_deadline(std::time::Duration::from_secs(3)))
+        Ok(connect::as_agent(&self.run.files, master)?.with_deadline(std::time::Duration::from_secs(3)))
     }
 }

@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use kadm_components::{Pod, handover};
-use kadm_config::{Component, Master};
+use kadm_components::handover;
+use kadm_config::{Component, Master, layout::PROXY_ADDRESS};
 use kadm_engine::{agent::Server, known_good::KnownGood};
 use kadm_host::{cri::Container, network};
 
@@ -135,8 +135,7 @@ impl<'a> Supervisor<'a> {
 
     /// A static server that does not share its port, as kubeadm writes it, could never bind beside an open door.
     fn must_yield_port(&self) -> bool {
-        let manifest =
-            || Pod::parse(self.component, "", &self.shared.run.files.read(self.component.manifest_path()).ok()??).ok();
+        let manifest = || kadm_engine::manifest::of(&self.shared.run.files, self.component).ok()?;
         self.primary.state != Primary::Leaving && manifest().is_some_and(|pod| !handover::shares_port(&pod))
     }
 
@@ -180,7 +179,7 @@ impl<'a> Supervisor<'a> {
             return;
         }
         if let Some((door, slice)) = &mut self.door {
-            let opened = door.open(network::addresses());
+            let opened = door.open(network::addresses().into_iter().chain([PROXY_ADDRESS.into()]));
             if door.is_open() {
                 slice.keep(self.shared, self.master).await;
             } else {

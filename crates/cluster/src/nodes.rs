@@ -13,3 +13,8 @@ pub fn internal_addresses(node: &Value) -> Vec<std::net::IpAddr> {
         node["status"]["addresses"].as_array().into_iter().flatten().filter(|address| address["type"] == "InternalIP");
     addresses.filter_map(|address| address["address"].as_str()?.parse().ok()).collect()
 }
+
+/// The list of the Nodes that have a label.
+pub fn labelled(label: &str) -> String {
+    format!("/api/v1/nodes?labelSelector={label}")
+}

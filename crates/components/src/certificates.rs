@@ -138,3 +138,11 @@ pub fn identities(master: &Master) -> Vec<Identity> {
         identity("scheduler", Profile::client("system:kube-scheduler", &[]), &local),
     ]
 }
+
+/// The path of each certificate, key and kubeconfig that a master can have.
+pub fn paths(master: &Master) -> Vec<String> {
+    let stems = Ca::ALL.map(Ca::stem).into_iter().chain(leaves(master).into_iter().map(|leaf| leaf.stem));
+    let names = stems.flat_map(|stem| [format!("{stem}.crt"), format!("{stem}.key")]);
+    let names = names.chain(["sa.key", "sa.pub", SIGNER_FILE].map(str::to_owned));
+    names.map(|name| master.cluster.pki(&name)).chain(identities(master).iter().map(Identity::path)).collect()
+}

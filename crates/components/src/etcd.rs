@@ -1,3 +1,5 @@
+//! The etcd member that a master runs.
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use kadm_config::{
@@ -19,7 +21,16 @@ pub fn url(address: IpAddr, port: u16) -> String {
     format!("https://{}", SocketAddr::new(address, port))
 }
 
-pub fn describe(master: &Master, situation: &Situation) -> Description {
+/// The annotation under which each member's pod gives its client URLs.
+pub const ADVERTISED_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+
+/// Where the other members reach this master's.
+pub fn peer_url(master: &Master) -> String {
+    let given = master.cluster.local_etcd().and_then(|etcd| etcd.extra_args.get("initial-advertise-peer-urls"));
+    given.map_or_else(|| url(master.api.ip(), ETCD_PEER_PORT), str::to_owned)
+}
+
+pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
     let cluster = &master.cluster;
     let own = cluster.local_etcd().cloned().unwrap_or_default();
     let (client, peer) = (url(master.api.ip(), ETCD_CLIENT_PORT), url(master.api.ip(), ETCD_PEER_PORT));
@@ -69,7 +80,7 @@ pub fn describe(master: &Master, situation: &Situation) -> Description {
         mounts,
         environment: own.extra_envs,
         requests: json!({"cpu": "100m", "memory": "100Mi"}),
-        annotation: Some(("kubeadm.kubernetes.io/etcd.advertise-client-urls", client)),
+        annotation: Some((ADVERTISED_URLS, client)),
     }
 }
 

@@ -5,7 +5,7 @@
 
 pub mod certificates;
 mod control_plane;
-mod etcd;
+pub mod etcd;
 pub mod handover;
 pub mod images;
 pub mod kubelet;

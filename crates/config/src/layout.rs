@@ -19,6 +19,7 @@ pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 
 pub const STATE_DIR: &str = "/var/lib/kadm";
 pub const NODE_RECORD: &str = "/var/lib/kadm/node.json";
+pub const MASTER_LIST: &str = "/var/lib/kadm/masters.json";
 pub const KNOWN_GOOD_DIR: &str = "/var/lib/kadm/known-good";
 pub const STANDBY_DIR: &str = "/var/lib/kadm/standby";
 /// Where the pivot keeps the static manifests that it removes.
@@ -52,3 +53,5 @@ pub const API_SERVER_NAME: &str = "kubernetes.default.svc";
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// Marks the masters that run the self-hosted workloads. A kubelet cannot give itself a label under this prefix.
 pub const SELF_HOSTED_LABEL: &str = "node-restriction.kubernetes.io/kadm-self-hosted";
+/// Marks the masters that run the discovery service, which needs the agent's copy of the binary.
+pub const DISCOVERY_LABEL: &str = "node-restriction.kubernetes.io/kadm-discovery";

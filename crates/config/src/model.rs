@@ -54,6 +54,11 @@ impl Cluster {
         setting.is_some_and(|value| matches!(value.to_lowercase().as_str(), "false" | "f" | "0"))
     }
 
+    /// Whether workers reach the masters through their agents, for want of a shared endpoint.
+    pub fn uses_local_proxy(&self) -> bool {
+        self.kadm.agent && self.config.control_plane_endpoint.is_none()
+    }
+
     /// The path of a file in the PKI folder.
     pub fn pki(&self, name: &str) -> String {
         self.config.certificates_dir.child(name)

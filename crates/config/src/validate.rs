@@ -67,6 +67,9 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
                        `agent: false` and `selfHost: false` in a KadmConfiguration";
         report.error(Kind::Cluster, "featureGates.RootlessControlPlane", message);
     }
+    if master.cluster.kadm.discovery_service && !master.cluster.kadm.agent {
+        report.error(Kind::Kadm, "discoveryService", "the discovery service needs the agent; remove `agent: false`");
+    }
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
     }

@@ -1,5 +1,7 @@
 //! What the cluster publishes about itself: the `cluster-info` ConfigMap and the `clusterinfo` Secret.
 
+use std::net::SocketAddr;
+
 use jiff::Timestamp;
 use kadm_cluster::{Api, Locator, Patch};
 use kadm_config::{
@@ -18,7 +20,7 @@ pub(crate) fn config_map() -> Locator {
     Locator::new("v1", "ConfigMap", Some("kube-public"), "cluster-info")
 }
 
-fn discovery_secret() -> Locator {
+pub(crate) fn discovery_secret() -> Locator {
     Locator::system("Secret", "clusterinfo")
 }
 
@@ -43,47 +45,57 @@ pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
 
 /// Brings the signatures and the token map in line with the tokens that exist.
 pub async fn follow_tokens(run: &Run, api: &Api, now: Timestamp) -> Result<()> {
-    // A version in each patch keeps two commands that run at once from dropping each other's token.
-    for _ in 0..10 {
-        let published =
-            (api.get::<Value>(&config_map().path()).await?, api.get::<Value>(&discovery_secret().path()).await?);
-        let live: Vec<_> = tokens::list(api).await?.into_iter().filter(|token| token.is_live(now)).collect();
-        let mut plan = Plan::default();
-        let mut patch = |locator, object: &Value, data: Value| {
-            if data.as_object().into_iter().flatten().any(|(key, value)| object["data"][key] != *value) {
-                let patch =
-                    json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": data});
-                plan.push(Step::Patched(locator, Patch::Merge, patch));
-            }
-        };
-        if let Some(info) = &published.0 {
-            let kubeconfig = info["data"]["kubeconfig"].as_str().unwrap_or_default();
-            let old = info["data"]
-                .as_object()
-                .into_iter()
-                .flat_map(|data| data.keys())
-                .filter(|key| key.starts_with(SIGNATURE_PREFIX));
-            let signers = live.iter().filter(|token| token.signs()).map(|issued| &issued.token);
-            let new = signers
-                .map(|token| (format!("{SIGNATURE_PREFIX}{}", token.id()), jws::detached(token, kubeconfig).into()));
-            patch(config_map(), info, old.map(|key| (key.clone(), Value::Null)).chain(new).collect());
-        }
-        if let Some(existing) = &published.1 {
-            let workers = live.iter().filter(|token| token.joins_workers());
-            let map: Value = workers.map(|issued| (issued.token.id().as_str(), issued.token.secret())).collect();
-            patch(
-                discovery_secret(),
-                existing,
-                secret("", "", [("token-map.json", map.to_string().into())])["data"].take(),
-            );
-        }
-        match run.apply_to(api, plan).await {
-            Err(error) if error.0.is_conflict => {}
-            outcome => return outcome.map(drop),
-        }
+    run.converge(api, async || plan(api, None, now).await).await.map(drop)
+}
+
+/// The masters that joiners are sent to, and those that they may have been sent to before.
+pub(crate) struct Servers {
+    pub living: Vec<SocketAddr>,
+    pub former: Vec<SocketAddr>,
+}
+
+impl Servers {
+    /// `cluster-info`'s kubeconfig, moved off a master that is down. A server that an operator put there stays.
+    fn moved(&self, kubeconfig: &str) -> Option<String> {
+        let config = Kubeconfig::parse("cluster-info", kubeconfig.as_bytes()).ok()?;
+        let is_among = |list: &[SocketAddr]| list.iter().any(|it| Endpoint::from(*it).url() == config.server);
+        let server =
+            Endpoint::from(*self.living.first().filter(|_| is_among(&self.former) && !is_among(&self.living))?);
+        Some(Kubeconfig { server: server.url(), ..config }.to_yaml())
     }
-    Err(kadm_engine::Error::new(kadm_engine::Kind::Cluster, "cluster-info keeps changing")
-        .remedy("run the command again"))
+}
+
+/// The patches that both objects need. A version in each keeps two writers from dropping each other's token.
+pub(crate) async fn plan(api: &Api, servers: Option<&Servers>, now: Timestamp) -> Result<Plan> {
+    let published =
+        (api.get::<Value>(&config_map().path()).await?, api.get::<Value>(&discovery_secret().path()).await?);
+    let live: Vec<_> = tokens::list(api).await?.into_iter().filter(|token| token.is_live(now)).collect();
+    let mut plan = Plan::default();
+    let mut patch = |locator, object: &Value, data: Value| {
+        if data.as_object().into_iter().flatten().any(|(key, value)| object["data"][key] != *value) {
+            let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": data});
+            plan.push(Step::Patched(locator, Patch::Merge, patch));
+        }
+    };
+    if let Some(info) = &published.0 {
+        let current = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+        let kubeconfig = servers.and_then(|servers| servers.moved(current)).unwrap_or(current.into());
+        let keys = info["data"].as_object().into_iter().flat_map(|data| data.keys());
+        let old = keys.filter(|key| key.starts_with(SIGNATURE_PREFIX)).map(|key| (key.clone(), Value::Null));
+        let signers = live.iter().filter(|token| token.signs()).map(|issued| &issued.token);
+        let new = signers
+            .map(|token| (format!("{SIGNATURE_PREFIX}{}", token.id()), jws::detached(token, &kubeconfig).into()));
+        patch(config_map(), info, old.chain(new).chain([("kubeconfig".into(), kubeconfig.as_str().into())]).collect());
+    }
+    if let Some(existing) = &published.1 {
+        let workers = live.iter().filter(|token| token.joins_workers());
+        let map: Value = workers.map(|issued| (issued.token.id().as_str(), issued.token.secret())).collect();
+        let urls = servers.map(|it| it.living.iter().map(|address| Endpoint::from(*address).url()).collect::<Value>());
+        let entries = [("token-map.json", map)].into_iter().chain(urls.map(|urls| ("endpoint-list.json", urls)));
+        let data = secret("", "", entries.map(|(key, json)| (key, json.to_string().into())))["data"].take();
+        patch(discovery_secret(), existing, data);
+    }
+    Ok(plan)
 }
 
 /// The endpoints that a joiner should try. A cluster that kubeadm built lists none.

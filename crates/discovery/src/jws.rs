@@ -30,3 +30,18 @@ pub fn is_valid(token: &Token, payload: &str, detached_signature: &str) -> bool 
     )
     .is_ok()
 }
+
+/// The flattened JSON form, with its payload.
+pub fn whole(token: &Token, payload: &str) -> String {
+    let encoded = URL_SAFE_NO_PAD.encode(payload);
+    serde_json::json!({"payload": encoded, "protected": header(token), "signature": signature(token, payload)})
+        .to_string()
+}
+
+/// The payload of that form, if the token has signed it.
+pub fn open(token: &Token, whole: &[u8]) -> Option<String> {
+    let parts: serde_json::Value = serde_json::from_slice(whole).ok()?;
+    let payload = String::from_utf8(URL_SAFE_NO_PAD.decode(parts["payload"].as_str()?).ok()?).ok()?;
+    let given = format!("{}..{}", parts["protected"].as_str()?, parts["signature"].as_str()?);
+    is_valid(token, &payload, &given).then_some(payload)
+}

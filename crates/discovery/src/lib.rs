@@ -4,9 +4,11 @@
 
 pub mod access;
 pub mod cluster_info;
+pub mod directory;
 pub mod enrol;
 mod jws;
 pub mod node;
+pub mod service;
 pub mod shared_keys;
 pub mod stored;
 pub mod tokens;

@@ -1,9 +1,9 @@
 //! The cluster's configuration, in kubeadm's ConfigMaps.
 
-use kadm_cluster::{Api, Locator};
+use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::{Cluster, Facts, Input, Kind, KubeletConfig, Strictness, documents::KadmConfiguration, yaml};
-use kadm_engine::{Error, Result};
+use kadm_engine::{Error, Result, Step};
 use serde_json::{Value, json};
 
 use crate::access::joiners;
@@ -31,6 +31,12 @@ pub fn cluster_objects(cluster: &Cluster) -> Vec<Value> {
 
 pub fn kubelet_objects(cluster: &Cluster) -> Vec<Value> {
     shared_with_nodes(KUBELET, "kubeadm:kubelet-config", json!({"kubelet": yaml::write(&cluster.kubelet.0)}))
+}
+
+/// Stores kadm's own document alone, beside what kubeadm has stored.
+pub fn kadm_document(cluster: &Cluster) -> Step {
+    let data = json!({Kind::Kadm.name(): yaml::write(&Kind::Kadm.document(&cluster.kadm))});
+    Step::Patched(Locator::system("ConfigMap", KUBEADM), Patch::Merge, json!({"data": data}))
 }
 
 /// Reads the configuration back, whichever tool stored it.
@@ -61,5 +67,9 @@ pub async fn read(api: &Api) -> Result<Cluster> {
     if !cluster.kubelet.0.is_object() {
         return Err(Error::input("ConfigMap kubelet-config holds no KubeletConfiguration"));
     }
+    // A node may not read this one, and has no use for it.
+    let proxy = api.get::<Value>(&Locator::system("ConfigMap", "kube-proxy").path()).await.ok().flatten();
+    let proxy = proxy.and_then(|it| yaml::read_one("", it["data"]["config.conf"].as_str()?.as_bytes()).ok());
+    cluster.proxy.0 = proxy.filter(Value::is_object).unwrap_or(cluster.proxy.0);
     Ok(cluster)
 }

@@ -12,6 +12,8 @@ use serde_json::Value;
 use crate::{cluster_info, secret, secret_data};
 
 const SECRET_TYPE: &str = "bootstrap.kubernetes.io/token";
+pub(crate) const LIST: &str =
+    "/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3Dbootstrap.kubernetes.io/token";
 const USAGES: [TokenUsage; 2] = [TokenUsage::Authentication, TokenUsage::Signing];
 
 /// A token with nothing left to choose.
@@ -52,7 +54,9 @@ impl Issued {
     }
 
     pub fn joins_workers(&self) -> bool {
-        USAGES.iter().all(|usage| self.usages.contains(usage)) && self.groups.contains(&TokenGroup::nodes())
+        USAGES.iter().all(|usage| self.usages.contains(usage))
+            && self.groups.contains(&TokenGroup::nodes())
+            && !self.groups.contains(&TokenGroup::masters())
     }
 
     pub fn secret(&self) -> Value {
@@ -91,17 +95,21 @@ impl Issued {
 }
 
 pub async fn list(api: &Api) -> Result<Vec<Issued>> {
-    let path = format!("/api/v1/namespaces/kube-system/secrets?fieldSelector=type%3D{SECRET_TYPE}");
-    Ok(api.list::<Value>(&path).await?.iter().filter_map(Issued::from_secret).collect())
+    Ok(api.list::<Value>(LIST).await?.iter().filter_map(Issued::from_secret).collect())
 }
 
 /// Makes a new token usable at once, without waiting for the controller manager to sign with it.
-pub async fn create(run: &Run, api: &Api, token: &Issued, now: Timestamp) -> Result<()> {
+/// The cluster deletes `belongings` when the token ends.
+pub async fn create(run: &Run, api: &Api, token: &Issued, mut belongings: Vec<Value>, now: Timestamp) -> Result<()> {
     if api.get::<Value>(&locator(token.token.id()).path()).await?.is_some() {
         return Err(Error::input(format!("a token with the id {} exists", token.token.id()))
             .remedy("delete it first, or give another"));
     }
     run.apply_to(api, Plan::objects([token.secret()])).await?;
+    if !belongings.is_empty() {
+        crate::shared_keys::owned_by(api, token.token.id(), &mut belongings).await?;
+        run.apply_to(api, Plan::objects(belongings)).await?;
+    }
     cluster_info::follow_tokens(run, api, now).await
 }
 

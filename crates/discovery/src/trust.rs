@@ -2,10 +2,11 @@
 
 use std::time::{Duration, Instant};
 
+use futures::{StreamExt, stream::FuturesUnordered};
 use jiff::{SignedDuration, Timestamp};
 use kadm_cluster::{Api, Credentials, Trust};
 use kadm_config::{
-    Endpoint, Pin, Token,
+    Endpoint, Pin, Port, Token,
     kubeconfig::{Kubeconfig, Source},
 };
 use kadm_engine::{Error, Kind, Result, Run, connect};
@@ -15,12 +16,15 @@ use serde_json::Value;
 
 use crate::{
     cluster_info::{self, SIGNATURE_PREFIX},
-    jws,
+    jws, service,
 };
 
 const NEW_TOKEN: &str = "make a new one on a master with `kadm token create --print-join-command`";
 /// Certificates are dated back by this much, so a smaller difference between clocks does no harm.
 const CLOCK_TOLERANCE: SignedDuration = SignedDuration::from_mins(5);
+
+/// A new cluster's controller manager can take this long to sign with its first token.
+const SIGNER_PATIENCE: Duration = Duration::from_secs(120);
 
 /// What a joiner was told.
 pub struct Invitation {
@@ -30,6 +34,8 @@ pub struct Invitation {
     pub pins: Vec<Pin>,
     /// Only a join string knows this.
     pub expires: Option<Timestamp>,
+    /// The port of the discovery service, when that is to be asked in place of `cluster-info`.
+    pub service: Option<Port>,
 }
 
 /// A cluster whose identity has been checked.
@@ -48,8 +54,12 @@ impl Trusted {
 }
 
 enum Setback {
-    /// The master may still be starting, or may not have signed with the token yet.
+    /// The master may still be starting.
+    Unreached(Error),
+    /// The cluster may not have heard of the token yet.
     Passing(Error),
+    /// The cluster has accepted the token, and has only to sign with it.
+    Unsigned(Error),
     Final(Error),
 }
 
@@ -63,45 +73,106 @@ fn refused(message: impl std::fmt::Display) -> Error {
     Error::new(Kind::Cluster, message)
 }
 
-/// Tries each endpoint, for as long as `patience` when the trouble may pass.
+/// Tries all endpoints at once, for as long as `patience` when the trouble may pass.
 pub async fn by_token(run: &Run, invitation: &Invitation, patience: Duration) -> Result<Trusted> {
     let (start, mut warned) = (Instant::now(), false);
     loop {
-        let mut setbacks = Vec::new();
-        for endpoint in &invitation.endpoints {
-            match attempt(run, invitation, endpoint).await {
+        let ask = async |endpoint| match invitation.service {
+            Some(port) => ask_service(invitation, endpoint, port).await,
+            None => attempt(run, invitation, endpoint).await,
+        };
+        let (mut attempts, mut setbacks) =
+            (invitation.endpoints.iter().map(ask).collect::<FuturesUnordered<_>>(), Vec::new());
+        while let Some(outcome) = attempts.next().await {
+            match outcome {
                 Ok(trusted) => return Ok(trusted),
-                Err(setback) => setbacks.push(setback),
+                Err(Setback::Unreached(error)) => setbacks.push((0, patience, error)),
+                Err(Setback::Passing(error)) => setbacks.push((1, patience, error)),
+                Err(Setback::Unsigned(error)) => setbacks.push((2, patience.max(SIGNER_PATIENCE), error)),
+                Err(Setback::Final(error)) => setbacks.push((3, Duration::ZERO, error)),
             }
         }
-        setbacks.sort_by_key(|setback| matches!(setback, Setback::Final(_)));
-        match setbacks.pop() {
-            Some(Setback::Passing(error)) if start.elapsed() < patience => {
-                if start.elapsed() > Duration::from_secs(8) && !std::mem::replace(&mut warned, true) {
-                    run.warn(format!("{}; still trying", error.0.message));
-                }
-                tokio::time::sleep(Duration::from_millis(500)).await;
-            }
-            Some(Setback::Passing(error) | Setback::Final(error)) => return Err(error),
-            None => return Err(Error::input("no endpoint was given")),
+        let telling = setbacks.into_iter().max_by_key(|(rank, ..)| *rank);
+        let (_, limit, error) = telling.ok_or_else(|| Error::input("no endpoint was given"))?;
+        if start.elapsed() >= limit {
+            return Err(error);
         }
+        if start.elapsed() > Duration::from_secs(8) && !std::mem::replace(&mut warned, true) {
+            run.warn(format!("{}; still trying", error.0.message));
+        }
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
+}
+
+fn check_expiry(invitation: &Invitation, now: Timestamp) -> Result<()> {
+    let end = invitation.expires.filter(|end| *end <= now);
+    end.map_or(Ok(()), |end| Err(refused(format!("the join string expired at {end}")).remedy(NEW_TOKEN)))
+}
+
+fn unreached(endpoint: &Endpoint, cause: &network::Unreachable) -> Setback {
+    let remedy = format!(
+        "check the address, that the master is up, and that TCP port {} is open to this machine",
+        endpoint.port()
+    );
+    Setback::Unreached(refused(format!("cannot reach the master at {endpoint}: {cause}")).remedy(remedy))
+}
+
+fn unknown(token: &Token, server: &str) -> Setback {
+    let message =
+        format!("the token {} is unknown to {server}: it never existed, was deleted, or has expired", token.id());
+    Setback::Passing(refused(message).remedy(NEW_TOKEN))
+}
+
+fn forged(token: &Token, server: &str) -> Error {
+    refused(format!("the secret of token {} is wrong, or the answer from {server} was altered", token.id()))
+        .remedy(NEW_TOKEN)
+}
+
+/// The part of `ca` that may be trusted before the server has proved itself.
+fn pinned(ca: &Bundle, invitation: &Invitation, endpoint: &Endpoint) -> Result<Bundle> {
+    if invitation.pins.is_empty() { Some(ca.clone()) } else { ca.pinned(&invitation.pins) }.ok_or_else(|| {
+        refused(format!("the CA of {endpoint} does not match the pin: it is {}", ca.first().pin))
+            .remedy("check that this is the right cluster, and copy the join command from one of its masters again")
+    })
+}
+
+async fn ask_service(invitation: &Invitation, master: &Endpoint, port: Port) -> std::result::Result<Trusted, Setback> {
+    let (token, endpoint) = (&invitation.token, Endpoint { host: master.host.clone(), port: Some(port) });
+    check_expiry(invitation, kadm_host::now())?;
+    network::reach(&endpoint).await.map_err(|cause| unreached(&endpoint, &cause))?;
+    let server = format!("http://{endpoint}");
+    let asked = Api::anonymous(&server)?.with_deadline(Duration::from_secs(5));
+    let body = asked.bytes(&format!("{}?token-id={}", service::PATH, token.id())).await.map_err(|error| {
+        if error.code() == Some(403) { unknown(token, &server) } else { Setback::Unreached(error.into()) }
+    })?;
+    let answer = service::Answer::verified(token, &body).ok_or_else(|| forged(token, &server))?;
+    let ca = Bundle::parse(&answer.certificate_authorities.concat())
+        .map_err(|error| refused(format!("the CA from {server}: {error}")))?;
+    // Any holder of the token could have signed this, so nothing in it but the pinned CA is trusted.
+    let ca = pinned(&ca, invitation, &endpoint)?;
+    network::reach(master).await.map_err(|cause| unreached(master, &cause))?;
+    let mut trusted = Trusted { ca, server: master.url(), advertised: master.url() };
+    let bearer = Credentials { token: Some(token.expose()), ..Credentials::default() };
+    let published = signed_kubeconfig(&trusted.client(&bearer)?, token).await?;
+    (trusted.ca, trusted.advertised) = describe("cluster-info", &published)?;
+    Ok(trusted)
+}
+
+/// Whether a server that matches the pin accepts the token, which tells a slow signer from an unknown token.
+async fn accepts(stranger: &Api, invitation: &Invitation) -> Option<()> {
+    let info = stranger.get::<Value>(&cluster_info::config_map().path()).await.ok()??;
+    let ca = describe("cluster-info", info["data"]["kubeconfig"].as_str()?).ok()?.0.pinned(&invitation.pins)?;
+    let trusted = Trusted { ca, server: stranger.server().into(), advertised: String::new() };
+    let bearer = Credentials { token: Some(invitation.token.expose()), ..Credentials::default() };
+    trusted.client(&bearer).ok()?.bytes("/api").await.ok().map(drop)
 }
 
 async fn attempt(run: &Run, invitation: &Invitation, endpoint: &Endpoint) -> std::result::Result<Trusted, Setback> {
     let stranger = Api::anonymous(&endpoint.url())?.with_deadline(Duration::from_secs(5));
     let reached = network::reach(endpoint).await;
     let clock = if reached.is_ok() { cluster_time(&stranger).await } else { None };
-    if let Some(end) = invitation.expires.filter(|end| *end <= clock.unwrap_or_else(kadm_host::now)) {
-        return Err(refused(format!("the join string expired at {end}")).remedy(NEW_TOKEN).into());
-    }
-    reached.map_err(|cause| {
-        let remedy = format!(
-            "check the address, that the master is up, and that TCP port {} is open to this machine",
-            endpoint.port()
-        );
-        Setback::Passing(refused(format!("cannot reach the master at {endpoint}: {cause}")).remedy(remedy))
-    })?;
+    check_expiry(invitation, clock.unwrap_or_else(kadm_host::now))?;
+    reached.map_err(|cause| unreached(endpoint, &cause))?;
     let skew = clock
         .map(|clock| kadm_host::now().duration_since(clock))
         .filter(|skew| skew.abs() > CLOCK_TOLERANCE)
@@ -112,13 +183,16 @@ async fn attempt(run: &Run, invitation: &Invitation, endpoint: &Endpoint) -> std
                 SignedDuration::from_secs(skew.as_secs().abs())
             )
         });
-    let published = signed_kubeconfig(&stranger, &invitation.token).await?;
+    let published = match signed_kubeconfig(&stranger, &invitation.token).await {
+        Err(Setback::Passing(_)) if accepts(&stranger, invitation).await.is_some() => {
+            let message = format!("{endpoint} has not signed cluster-info with the token {}", invitation.token.id());
+            let remedy = "check the controller manager, and that the token has the usage `signing`";
+            return Err(Setback::Unsigned(refused(message).remedy(remedy)));
+        }
+        outcome => outcome?,
+    };
     let (ca, advertised) = describe("cluster-info", &published)?;
-    let pinned =
-        if invitation.pins.is_empty() { Some(ca.clone()) } else { ca.pinned(&invitation.pins) }.ok_or_else(|| {
-            refused(format!("the CA of {endpoint} does not match the pin: it is {}", ca.first().pin))
-                .remedy("check that this is the right cluster, and copy the join command from one of its masters again")
-        })?;
+    let pinned = pinned(&ca, invitation, endpoint)?;
     let verified =
         Api::new(&endpoint.url(), Trust::Authority { pem: &pinned.pem(), name: None }, &Credentials::default())?;
     match (signed_kubeconfig(&verified, &invitation.token).await, skew) {
@@ -152,7 +226,8 @@ async fn signed_kubeconfig(api: &Api, token: &Token) -> std::result::Result<Stri
             ));
         }
         Err(error) if error.code() == Some(401) => {
-            let remedy = "copy a kubeconfig with the cluster's CA to this machine, and join with --discovery-file and --tls-bootstrap-token";
+            let remedy = "turn on the discovery service (`discoveryService: true`) and make a new join string, or copy a \
+                kubeconfig with the cluster's CA here and join with --discovery-file and --tls-bootstrap-token";
             return Err(refused(format!("{server} refuses anonymous requests, so a token cannot discover it"))
                 .remedy(remedy)
                 .into());
@@ -167,13 +242,8 @@ async fn signed_kubeconfig(api: &Api, token: &Token) -> std::result::Result<Stri
     let kubeconfig = info["data"]["kubeconfig"].as_str().unwrap_or_default();
     match info["data"][format!("{SIGNATURE_PREFIX}{id}")].as_str() {
         Some(signature) if jws::is_valid(token, kubeconfig, signature) => Ok(kubeconfig.into()),
-        Some(_) => Err(refused(format!("the secret of token {id} is wrong, or the answer from {server} was altered"))
-            .remedy(NEW_TOKEN)
-            .into()),
-        None => Err(Setback::Passing(
-            refused(format!("the token {id} is unknown to {server}: it never existed, was deleted, or has expired"))
-                .remedy(NEW_TOKEN),
-        )),
+        Some(_) => Err(forged(token, server).into()),
+        None => Err(unknown(token, server)),
     }
 }
 

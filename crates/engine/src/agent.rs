@@ -38,6 +38,15 @@ pub struct Status {
     pub version: String,
     pub paused: bool,
     pub components: Vec<ComponentStatus>,
+    /// What a worker's local proxy knows, in its order of preference.
+    #[serde(default)]
+    pub masters: Vec<MasterStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MasterStatus {
+    pub address: std::net::SocketAddr,
+    pub healthy: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use kadm_config::{
 };
 use kadm_host::Files;
 
-use crate::{Error, Result, Run};
+use crate::{Result, Run};
 
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
@@ -69,23 +69,10 @@ pub async fn or_absent(run: &Run, api: Result<Api>) -> Result<Api> {
     }
 }
 
-/// This master's etcd member, or the first external one that answers.
-pub async fn etcd(files: &Files, master: &Master) -> Result<Etcd> {
-    let cluster = &master.cluster;
-    let Some(external) = &cluster.config.etcd.external else {
-        let own = format!("https://{}", std::net::SocketAddr::new(master.api.ip(), layout::ETCD_CLIENT_PORT));
-        return etcd_at(files, master, &own);
-    };
-    let mut last = Err(Error::input("etcd.external has no endpoint"));
-    // All that kadm asks of etcd goes over HTTP.
-    for url in if external.http_endpoints.is_empty() { &external.endpoints } else { &external.http_endpoints } {
-        let etcd = etcd_at(files, master, url)?;
-        match etcd.0.bytes("/version").await {
-            Ok(_) => return Ok(etcd),
-            Err(error) => last = Err(error.into()),
-        }
-    }
-    last
+/// A new client with the agent's identity. A kept one might hold on to a stopping server.
+pub fn as_agent(files: &Files, master: &Master) -> Result<Api> {
+    let path = if files.exists(layout::AGENT_CONF) { layout::AGENT_CONF } else { layout::ADMIN_CONF };
+    at(files, path, &master.local_endpoint().url())
 }
 
 /// The etcd member at `url`, with the API server's identity.

@@ -3,7 +3,10 @@
 use std::{fmt::Display, path::Path};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kadm_cluster::{Api, Locator, Patch};
+use kadm_cluster::{
+    Api, Locator, Patch,
+    etcd::{Change, Etcd},
+};
 use kadm_config::yaml;
 use kadm_host::{
     Mode,
@@ -16,6 +19,7 @@ use serde_json::Value;
 use crate::{Action, Error, Event, Kind, Plan, Result, Run, Step};
 
 const SIDE_BY_SIDE: usize = 16;
+const TRIES: usize = 10;
 
 impl Run {
     /// Carries out a plan for this machine, and says whether anything changed.
@@ -50,6 +54,17 @@ impl Run {
             }
         }
         Ok(changed)
+    }
+
+    /// Plans and applies, and plans again when someone else has changed one of the objects first.
+    pub async fn converge(&self, api: &Api, mut plan: impl AsyncFnMut() -> Result<Plan>) -> Result<bool> {
+        for _ in 1..TRIES {
+            match self.apply_to(api, plan().await?).await {
+                Err(error) if error.0.is_conflict => {}
+                outcome => return outcome,
+            }
+        }
+        self.apply_to(api, plan().await?).await
     }
 
     /// Reports a change that `change` makes, or that it would make in a dry run.
@@ -116,9 +131,18 @@ impl Run {
             }
             Step::Object(locator, object) => self.object(api, locator, Patch::Apply, object).await,
             Step::Patched(locator, kind, patch) => self.replacing().object(api, locator, *kind, patch).await,
-            Step::NoEtcdMember(member) => {
-                let etcd = kadm_cluster::etcd::Etcd(api.clone());
-                self.change(Action::Remove, format!("etcd member {}", member.name), etcd.remove(member)).await
+            Step::Etcd(change) => {
+                let (action, target) = match change {
+                    Change::AddLearner(peer) => (Action::Create, format!("etcd learner {peer}")),
+                    Change::Promote(member) => (Action::Update, format!("etcd member {} to a voter", member.label())),
+                    Change::Remove(member) => (Action::Remove, format!("etcd member {}", member.label())),
+                    Change::Lead(member) => (Action::Update, format!("etcd's leader to {}", member.label())),
+                };
+                self.change(action, target, Etcd(api.clone()).change(change)).await
+            }
+            Step::NoDeadPod(locator) => {
+                let path = format!("{}?gracePeriodSeconds=0", locator.path());
+                self.change(Action::Remove, locator, async { api.delete(&path).await.map(drop) }).await
             }
             Step::NoObject(locator) => match api.get::<Value>(&locator.path()).await? {
                 Some(live) if live["metadata"]["deletionTimestamp"].is_null() => {

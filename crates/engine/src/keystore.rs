@@ -6,7 +6,7 @@ use kadm_components::{
     Situation,
     certificates::{Ca, SIGNER_FILE},
 };
-use kadm_config::{Cluster, Master};
+use kadm_config::{Cluster, Component, Master};
 use kadm_host::Files;
 use kadm_pki::{Authority, Bundle, PrivateKey};
 
@@ -26,6 +26,13 @@ pub fn bundle(files: &Files, path: &str) -> Result<Option<Bundle>> {
 
 pub fn key(files: &Files, path: &str) -> Result<Option<PrivateKey>> {
     files.read_text(path)?.map(|text| PrivateKey::parse(&text).map_err(refusal(path))).transpose()
+}
+
+/// The client certificate in the kubeconfig at `path`, if `ca` has signed it and it is valid at `now`.
+pub fn valid_identity(files: &Files, path: &str, ca: &Bundle, now: jiff::Timestamp) -> Option<Bundle> {
+    let config = crate::connect::kubeconfig(files, path).ok()?;
+    let own = Bundle::parse(&crate::connect::pem(files, config.certificate.as_ref()).ok()??).ok()?;
+    own.check_issuer(ca).and(own.first().check_dates(now)).is_ok().then_some(own)
 }
 
 /// A CA as the disk has it.
@@ -56,9 +63,14 @@ impl StoredCa {
 /// What the PKI on the disk means for the manifests.
 pub fn situation(files: &Files, master: &Master) -> Situation {
     let exists = |name| files.exists(master.cluster.pki(name));
+    // etcd reads these only at its first start, but a manifest without them would found a cluster on an empty disk.
+    let etcd = crate::manifest::of(files, Component::Etcd).ok().flatten();
+    let joined = etcd.as_ref().filter(|pod| pod.flag("initial-cluster-state") == Some("existing"));
+    let peers = joined.and_then(|pod| pod.flag("initial-cluster")).into_iter().flat_map(|peers| peers.split(','));
     Situation {
         external_ca: exists("ca.crt") && !exists("ca.key"),
         signer_apart: exists(SIGNER_FILE),
-        ..Situation::default()
+        etcd_peers: peers.map(str::to_owned).collect(),
+        accounts: None,
     }
 }

@@ -1,10 +1,13 @@
 //! The last spec of each component that proved healthy, with the configuration files that it was proven with.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use jiff::Timestamp;
-use kadm_components::Pod;
-use kadm_config::{Component, layout, yaml};
+use kadm_components::{Pod, certificates};
+use kadm_config::{Component, Master, layout, yaml};
 use kadm_host::Files;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -117,6 +120,22 @@ impl KnownGood {
         });
         if document == original { text.into() } else { yaml::write(&document) }
     }
+}
+
+/// The host's files that a pod reads, apart from the cluster's own certificates, keys and kubeconfigs.
+pub fn inputs(files: &Files, master: &Master, pod: &Pod) -> Result<BTreeSet<String>> {
+    let frozen = KnownGood::capture(files, pod.clone())?.files;
+    let is_output = |flag: &str| flag.contains("log-");
+    let flags = pod.flags().into_iter().filter(|(flag, _)| !is_output(flag));
+    let mut named: Vec<String> = flags.map(|(_, path)| path.into()).chain(frozen.keys().cloned()).collect();
+    for (path, text) in &frozen {
+        if let Ok(mut document) = yaml::read_one(path, text.as_bytes()) {
+            references(&mut document, "", &mut |_, value| named.push(beside(path, value)));
+        }
+    }
+    let own = certificates::paths(master);
+    let hosts = named.iter().filter_map(|path| pod.host_path(path));
+    Ok(hosts.filter(|host| files.is_file(host) && !own.contains(host)).collect())
 }
 
 /// What a path means inside the file at `file`.

@@ -36,8 +36,10 @@ pub enum Step {
     Object(Locator, Value),
     Patched(Locator, Patch, Value),
     NoObject(Locator),
+    /// A pod whose kubelet will never confirm that it has stopped.
+    NoDeadPod(Locator),
     /// This one goes to etcd's client, not to the API's.
-    NoEtcdMember(kadm_cluster::etcd::Member),
+    Etcd(kadm_cluster::etcd::Change),
 }
 
 impl Step {
@@ -72,6 +74,15 @@ impl Plan {
 
     pub fn absent(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.push(Step::Absent(path.into()))
+    }
+
+    /// Lets `files` show what the plan would write.
+    pub fn pretend(&self, files: &kadm_host::Files) {
+        for step in &self.0 {
+            if let Step::File { path, content, .. } = step {
+                files.pretend(path, Some(content.clone()));
+            }
+        }
     }
 
     /// Objects of built-in kinds.

@@ -33,6 +33,9 @@ pub struct MasterRecord {
     pub tokens: Vec<BootstrapToken>,
     /// The phases that `init` left out, and that a bare `kadm init` leaves out again.
     pub skipped: Vec<String>,
+    /// Whether `join` made this master. `init` must then never start an etcd of its own here.
+    #[serde(default)]
+    pub joined: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +43,16 @@ pub struct MasterRecord {
 pub struct WorkerRecord {
     pub cluster: Cluster,
     pub node: Node,
+    /// The port of the agent's local proxy, when the kubelet goes through it.
+    #[serde(default)]
+    pub proxy_port: Option<u16>,
+}
+
+impl MasterRecord {
+    /// A master with static pods, that `init` did not make.
+    pub fn of(master: Master) -> Self {
+        Self { master, self_hosted: false, tokens: Vec::new(), skipped: Vec::new(), joined: false }
+    }
 }
 
 impl Record {

@@ -77,6 +77,12 @@ impl Files {
         self.root.as_ref().map_or_else(|| path.into(), |root| root.join(path.strip_prefix("/").unwrap_or(path)))
     }
 
+    /// The same files, on which a pretence is seen by nobody else.
+    pub fn scratch(&self) -> Self {
+        let pretended = self.pretended.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Self { root: self.root.clone(), pretended: Arc::new(Mutex::new(pretended)) }
+    }
+
     pub fn pretend(&self, path: impl AsRef<Path>, content: Option<Vec<u8>>) {
         self.pretended.lock().unwrap_or_else(PoisonError::into_inner).insert(path.as_ref().into(), content);
     }

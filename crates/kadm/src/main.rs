@@ -1,5 +1,6 @@
 //! The `kadm` binary: the command line, the one phase table, and the output.
 
+mod chores;
 mod cli;
 mod commands;
 mod console;

@@ -80,8 +80,10 @@ pub enum Work {
     Pivot,
     RequiredPods,
     ShowJoinCommand,
-    /// A step of `join` that only a master has.
-    MasterOnly,
+    DiscoveryService,
+    DownloadKeys,
+    CheckEtcd,
+    JoinEtcd,
     WaitForRegistration,
     RemoveEtcdMember,
     CleanUp,
@@ -172,6 +174,7 @@ pub static INIT: &[Step] = steps! {
     Addons RequiredPods "required-pods" "Wait for the pods that the user named";
     Selfhost Agent "agent" "Install the agent";
     Selfhost Pivot "pivot" "Move the control plane into workloads";
+    Selfhost DiscoveryService "discovery-service" "Run the discovery service";
     Discovery ShowJoinCommand "show-join-command" "Say how to use and join the cluster" ["skip-token-print"];
 };
 
@@ -181,22 +184,22 @@ const MASTER: &str = "apiserver-advertise-address apiserver-bind-port certificat
 
 pub static JOIN: &[Step] = steps! {
     Preflight Preflight "preflight" "Check the cluster and this machine" [DISCOVERY, MASTER, "cri-socket ignore-preflight-errors"];
-    Certs MasterOnly "control-plane-prepare/download-certs" "For a master: fetch the shared keys" [DISCOVERY, MASTER];
-    Certs MasterOnly "control-plane-prepare/certs" "For a master: make its certificates" [DISCOVERY, MASTER];
-    Kubeconfig MasterOnly "control-plane-prepare/kubeconfig" "For a master: make its kubeconfigs" [DISCOVERY, MASTER];
-    Manifests MasterOnly "control-plane-prepare/control-plane" "For a master: write its static pods" [DISCOVERY, MASTER];
-    Manifests MasterOnly "check-etcd" "For a master: check that etcd is healthy";
+    Certs DownloadKeys "control-plane-prepare/download-certs" "For a master: fetch the shared keys" [DISCOVERY, MASTER];
+    Certs Certificates "control-plane-prepare/certs" "For a master: make its certificates" [DISCOVERY, MASTER];
+    Kubeconfig Kubeconfigs "control-plane-prepare/kubeconfig" "For a master: make its kubeconfigs" [DISCOVERY, MASTER];
+    Manifests Manifests "control-plane-prepare/control-plane" "For a master: write its static pods" [DISCOVERY, MASTER];
+    Manifests CheckEtcd "check-etcd" "For a master: check that etcd is healthy";
     Kubelet StartKubelet "kubelet-start" "Get the node's certificate, and start the kubelet" [DISCOVERY, "cri-socket node-name patches"];
-    Manifests MasterOnly "etcd-join" "For a master: add its etcd member" [DISCOVERY, MASTER];
+    Manifests JoinEtcd "etcd-join" "For a master: add its etcd member" [DISCOVERY, MASTER];
     Kubelet WaitForRegistration "kubelet-wait-bootstrap" "Wait until the node is registered" [DISCOVERY, "cri-socket node-name"];
-    Manifests MasterOnly "control-plane-join/etcd" "For a master: add its etcd member" [DISCOVERY, MASTER];
-    Discovery MasterOnly "control-plane-join/mark-control-plane" "For a master: label and taint it" [DISCOVERY, MASTER];
-    Kubelet MasterOnly "wait-control-plane" "For a master: wait for its static pods" [DISCOVERY];
+    Manifests JoinEtcd "control-plane-join/etcd" "For a master: add its etcd member" [DISCOVERY, MASTER];
+    Discovery Mark "control-plane-join/mark-control-plane" "For a master: label and taint it" [DISCOVERY, MASTER];
+    Kubelet WaitForControlPlane "wait-control-plane" "For a master: wait for its control plane" [DISCOVERY, MASTER];
 };
 
 pub static RESET: &[Step] = steps! {
     Preflight Preflight "preflight" "Ask before going on" ["dry-run force ignore-preflight-errors"];
-    Manifests RemoveEtcdMember "remove-etcd-member" "Take this master out of etcd, and remove its data" [API];
+    Manifests RemoveEtcdMember "remove-etcd-member" "Take this master out of etcd, and remove its data" [API, "break-quorum"];
     Kubelet CleanUp "cleanup-node" "Stop the agent, the kubelet and the pods, and remove their files" ["cert-dir cleanup-tmp-dir cri-socket dry-run"];
 };
 

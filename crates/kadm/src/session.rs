@@ -10,6 +10,8 @@ use crate::{
     console::Console,
 };
 
+pub const DRY_RUN: &str = "This was a dry run: nothing was changed.\n";
+
 pub struct Session {
     pub args: Args,
     pub run: Run,
@@ -41,6 +43,12 @@ impl Session {
     /// The same for a command that only writes files, which any user may do in a folder of their own.
     pub fn lock_if_root(&mut self) -> Result<()> {
         if process::is_root() { self.lock() } else { Ok(()) }
+    }
+
+    /// Ends a command that changes things. `text` says what is so now, which after a dry run it is not.
+    pub fn conclude(&self, text: &str, mut fields: serde_json::Value) {
+        fields["dryRun"] = self.run.dry_run.into();
+        self.console.result(if self.run.dry_run { DRY_RUN } else { text }, fields);
     }
 
     /// Runs `work` as a phase, with its progress and time.

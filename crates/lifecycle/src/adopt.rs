@@ -7,11 +7,6 @@ use kadm_config::{Cluster, Component, CriSocket, Documents, Kind, Master, layout
 use kadm_engine::{Error, Result, connect};
 use kadm_host::{Files, facts};
 
-pub fn manifest(files: &Files, component: Component) -> Result<Option<Pod>> {
-    let path = component.manifest_path();
-    Ok(files.read(&path)?.map(|bytes| Pod::parse(component, &path, &bytes)).transpose()?)
-}
-
 /// The runtime that the kubelet was told to use, wherever this release keeps that.
 pub fn cri_socket(files: &Files) -> Option<CriSocket> {
     let flags = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
@@ -28,7 +23,7 @@ pub fn cri_socket(files: &Files) -> Option<CriSocket> {
 fn api_server(files: &Files) -> Result<Pod> {
     let missing =
         || Error::input(format!("this machine is no master: {} does not exist", Component::ApiServer.manifest_path()));
-    manifest(files, Component::ApiServer)?.ok_or_else(|| missing().remedy("run `kadm init`"))
+    kadm_engine::manifest::of(files, Component::ApiServer)?.ok_or_else(|| missing().remedy("run `kadm init`"))
 }
 
 pub fn check_is_master(files: &Files) -> Result<()> {

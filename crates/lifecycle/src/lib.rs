@@ -1,7 +1,8 @@
-//! A running node: its status, its adoption and its reset.
+//! A running node: its status, its adoption, its place in etcd and its reset.
 //!
 //! This crate is internal to kadm. It builds no node; it starts from one that exists.
 
 pub mod adopt;
+pub mod membership;
 pub mod reset;
 pub mod status;

@@ -6,16 +6,14 @@ use std::{
 };
 
 use kadm_components::certificates::SIGNER_FILE;
-use kadm_config::{AbsolutePath, Component, CriSocket, Master, documents::UnmountFlag, layout};
-use kadm_engine::{Plan, Result, Run, Step, connect, record::Record};
+use kadm_config::{AbsolutePath, Component, CriSocket, documents::UnmountFlag, layout};
+use kadm_engine::{Plan, Result, Run, Step, manifest, record::Record};
 use kadm_host::{
     Files,
     cri::Runtime,
     mounts, network,
     systemd::{KUBELET, Verb},
 };
-
-use crate::adopt;
 
 const PKI_STEMS: [&str; 11] = [
     "ca",
@@ -48,7 +46,7 @@ pub async fn stop_agent(run: &Run) -> Result<()> {
 /// Removes etcd's data, but only where this node's own files say that it is.
 pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
     let from_manifest =
-        adopt::manifest(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
+        manifest::of(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
     let from_record = || Some(record?.master()?.master.cluster.local_etcd()?.data_dir.to_string());
     from_manifest
         .or_else(from_record)
@@ -57,29 +55,27 @@ pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
         .collect()
 }
 
-/// Takes this master out of etcd, unless it is the last member.
-pub async fn leave_etcd(run: &Run, master: &Master, limit: Duration) -> Result<()> {
-    let etcd = connect::etcd(&run.files, master).await?;
-    let members = etcd.members().await?;
-    let peer = format!("https://{}", std::net::SocketAddr::new(master.api.ip(), layout::ETCD_PEER_PORT));
-    let own = members
-        .iter()
-        .find(|member| member.name == master.node.name.as_str() || member.peer_urls.contains(&peer))
-        .filter(|_| members.len() > 1);
-    run.apply_to(&etcd.0.with_patience(limit), own.cloned().map(Step::NoEtcdMember).into_iter().collect::<Plan>())
-        .await
-        .map(drop)
+/// Lets this master's API servers drain and take themselves out of the `kubernetes` Service, while they have etcd.
+pub async fn stop_serving(run: &Run, socket: &CriSocket) -> Result<()> {
+    run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
+    let runtime = Runtime::at(socket);
+    let containers = runtime.control_plane().await?;
+    for container in containers.iter().filter(|it| it.is_running() && it.component != Component::Etcd && !run.dry_run) {
+        runtime.stop(container, Duration::from_secs(15)).await?;
+    }
+    Ok(())
+}
+
+/// Removes the pods whose names are `chosen`.
+pub async fn remove_pods(run: &Run, socket: &CriSocket, chosen: impl Fn(&str) -> bool) -> Result<()> {
+    let pods = Runtime::at(socket).pods().await?.into_iter().filter(|(_, name)| chosen(name));
+    run.apply(pods.map(|(id, name)| Step::NoPod { socket: socket.clone(), id, name }).collect::<Plan>()).await.map(drop)
 }
 
 /// Stops the kubelet and removes every pod.
 pub async fn stop_pods(run: &Run, socket: &CriSocket) -> Result<()> {
     run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
-    let removed = async {
-        let pods = Runtime::at(socket).pods().await?;
-        run.apply(pods.into_iter().map(|(id, name)| Step::NoPod { socket: socket.clone(), id, name }).collect::<Plan>())
-            .await
-    };
-    let Err(error) = removed.await else { return Ok(()) };
+    let Err(error) = remove_pods(run, socket, |_| true).await else { return Ok(()) };
     // Containers outlive their runtime, and a control plane would go on running on deleted files.
     let owners = Component::ALL.into_iter().filter_map(|component| network::port_owner(component.default_port()));
     if let Some(owner) = owners.into_iter().find(|owner| owner.starts_with("etcd") || owner.starts_with("kube-")) {
@@ -124,7 +120,7 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
 /// Only the files that a cluster has by name: the folder may be shared with others.
 fn pki_files(files: &Files, record: Option<&Record>, cleanup: &Cleanup) -> Vec<PathBuf> {
     let config = record.map(|record| &record.cluster().config);
-    let server = adopt::manifest(files, Component::ApiServer).ok().flatten();
+    let server = manifest::of(files, Component::ApiServer).ok().flatten();
     let named = || server.as_ref()?.flag("service-account-signing-key-file")?.strip_suffix("/sa.key");
     let recorded = config.map(|config| config.certificates_dir.as_str()).or_else(named);
     let folders = cleanup

@@ -6,10 +6,12 @@ use jiff::Timestamp;
 use kadm_cluster::{Api, pods};
 use kadm_config::{Component, DnsName, Master, layout};
 use kadm_engine::{
-    agent::{self, ComponentStatus, Server},
+    agent::{self, ComponentStatus, MasterStatus, Server},
     connect::{self, Probe},
     expiry,
     known_good::KnownGood,
+    manifest,
+    quorum::{Quorum, Seat},
     record::Record,
 };
 use kadm_host::{
@@ -18,8 +20,6 @@ use kadm_host::{
 };
 use serde::Serialize;
 use serde_json::Value;
-
-use crate::adopt;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const EXPIRY_WARNING: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -32,6 +32,8 @@ pub struct Report {
     pub self_hosted: bool,
     pub agent: AgentState,
     pub components: Vec<ComponentStatus>,
+    /// What a worker's local proxy knows.
+    pub masters: Vec<MasterStatus>,
     pub etcd: Option<EtcdReport>,
     /// None when the API does not answer.
     pub nodes: Option<Vec<NodeReport>>,
@@ -56,6 +58,12 @@ pub struct EtcdReport {
     pub version: String,
     pub leader: Option<String>,
     pub members: Vec<String>,
+    /// The members that have no vote yet.
+    pub learners: Vec<String>,
+    /// The members that do not answer, or have no leader.
+    pub unhealthy: Vec<String>,
+    /// How many more members may fail before the cluster stops.
+    pub tolerated_failures: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -81,6 +89,7 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
         self_hosted: record.master().is_some_and(|record| record.self_hosted),
         agent: AgentState::NotUsed,
         components: Vec::new(),
+        masters: Vec::new(),
         etcd: None,
         nodes: None,
         nearest_expiry: None,
@@ -116,7 +125,9 @@ impl Report {
         let problem;
         (self.agent, problem) = match agent::status().await {
             Ok(status) => {
-                self.components = status.components;
+                let down = status.masters.iter().filter(|master| !master.healthy);
+                self.problems.extend(down.map(|master| format!("the master at {} does not answer", master.address)));
+                (self.components, self.masters) = (status.components, status.masters);
                 if status.paused {
                     (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that"))
                 } else {
@@ -192,27 +203,29 @@ impl Report {
     }
 
     async fn ask_etcd(&mut self, files: &Files, master: &Master) {
-        let asked = async {
-            let etcd = connect::etcd(files, master).await?;
-            kadm_engine::Result::Ok(tokio::try_join!(etcd.status(), etcd.members())?)
-        };
         let report = self.etcd.insert(EtcdReport::default());
-        match asked.await {
-            Err(error) => self.problems.push(format!("etcd is down: {}", error.0.message)),
-            Ok((status, members)) => {
-                report.leader =
-                    members.iter().find(|member| member.id == status.leader).map(|member| member.name.clone());
-                report.healthy = report.leader.is_some() && status.errors.is_empty();
-                (report.version, report.members) =
-                    (status.version, members.into_iter().map(|member| member.name).collect());
-                if !report.healthy {
-                    self.problems.push(format!(
-                        "etcd is not healthy: {}",
-                        status.errors.first().map_or("it has no leader", String::as_str)
-                    ));
-                }
-            }
+        let quorum = match Quorum::survey(files, master, &[]).await {
+            Ok(quorum) => quorum,
+            Err(error) => return self.problems.push(format!("etcd is down: {}", error.0.message)),
+        };
+        let names = |chosen: fn(&Seat) -> bool| {
+            quorum.seats.iter().filter(|seat| chosen(seat)).map(|seat| seat.member.label().to_owned()).collect()
+        };
+        (report.members, report.learners) = (names(|_| true), names(|seat| seat.member.is_learner));
+        (report.unhealthy, report.tolerated_failures) =
+            (names(|seat| !seat.is_healthy()), quorum.tolerance().unwrap_or(0));
+        report.leader = quorum.leader().map(|seat| seat.member.name.clone());
+        let mut statuses = quorum.own(master).into_iter().chain(&quorum.seats).filter_map(|seat| seat.answer.as_ref());
+        report.version = statuses.clone().next().map(|(_, status)| status.version.clone()).unwrap_or_default();
+        let alarm = statuses.find_map(|(_, status)| status.errors.first());
+        report.healthy = report.leader.is_some() && alarm.is_none();
+        if !report.healthy {
+            self.problems.push(format!("etcd is not healthy: {}", alarm.map_or("it has no leader", String::as_str)));
         }
+        let advice = |name: &String| format!("if it is gone for good, run `kadm node remove {name}`");
+        self.problems
+            .extend(report.unhealthy.iter().map(|name| format!("the etcd member {name} is down; {}", advice(name))));
+        self.problems.extend(report.learners.iter().map(|name| format!("{name} has not finished joining etcd")));
     }
 
     fn check_expiry(&mut self, files: &Files, master: &Master, now: Timestamp) {
@@ -238,7 +251,7 @@ impl Report {
 async fn probe(files: &Files, component: Component, now: Timestamp) -> ComponentStatus {
     let ask = async |probe: kadm_engine::Result<Probe>| probe?.quick().await.map_err(kadm_engine::Error::from);
     let good = KnownGood::load(files, component).ok().flatten();
-    let spec = adopt::manifest(files, component).ok().flatten().or(good.as_ref().map(|good| good.pod.clone()));
+    let spec = manifest::of(files, component).ok().flatten().or(good.as_ref().map(|good| good.pod.clone()));
     let at = |port: u16| Probe::at(files, component, &format!("https://127.0.0.1:{port}"));
     let primary = ask(spec.map_or_else(|| at(component.default_port()), |pod| Probe::of(files, &pod))).await;
     let standby_ready = ask(at(component.standby_port())).await.is_ok();

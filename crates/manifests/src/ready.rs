@@ -27,9 +27,8 @@ pub async fn wait_for_control_plane(run: &Run, master: &Master) -> Result<()> {
     let mut pods = Vec::new();
     let mut since = systemd::unit(KUBELET).await?.started;
     for component in Component::ALL {
-        let path = component.manifest_path();
-        pods.extend(files.read(&path)?.map(|bytes| Pod::parse(component, &path, &bytes)).transpose()?);
-        since = since.max(files.changed(&path));
+        pods.extend(kadm_engine::manifest::of(files, component)?);
+        since = since.max(files.changed(component.manifest_path()));
     }
     let mut lookout = Lookout::new(node, since.unwrap_or_else(kadm_host::now), Origin::Static, &pods);
     crate::kubelet::wait_until_healthy(run, &master.cluster, node, &mut lookout).await?;

@@ -18,6 +18,8 @@ pub struct Candidate<'a> {
     pub cluster: &'a Cluster,
     pub node: &'a Node,
     pub master: Option<&'a Master>,
+    /// The port of a worker's local proxy.
+    pub proxy_port: Option<u16>,
     /// Whether an earlier run began this node, so that what it left is not a leftover.
     pub resumed: bool,
     /// The folder in which that run started etcd.

@@ -42,13 +42,18 @@ fn master_ports(master: &Master) -> Vec<u16> {
             .extend(defaults.into_iter().filter(|(flag, _)| etcd.extra_args.get(flag).is_none()).map(|(_, port)| port));
     }
     if master.cluster.kadm.agent {
-        ports.extend(Component::CONTROL_PLANE.map(Component::standby_port).into_iter().chain([layout::AGENT_PORT]));
+        ports.extend(Component::CONTROL_PLANE.map(Component::standby_port));
     }
     ports
 }
 
 fn ports(candidate: &Candidate<'_>, findings: &mut Findings) {
-    let wanted = [layout::KUBELET_PORT].into_iter().chain(candidate.master.map(master_ports).unwrap_or_default());
+    let agent = candidate.cluster.kadm.agent.then_some(layout::AGENT_PORT);
+    let wanted = [layout::KUBELET_PORT]
+        .into_iter()
+        .chain(agent)
+        .chain(candidate.proxy_port)
+        .chain(candidate.master.map(master_ports).unwrap_or_default());
     for port in wanted.filter(|port| network::is_port_taken(*port)) {
         let owner = network::port_owner(port);
         let is_ours =

@@ -2,7 +2,7 @@
 
 use kadm_components::kubelet;
 use kadm_config::{KubeletConfig, Master};
-use kadm_engine::{cause::runtime_remedy, connect};
+use kadm_engine::{cause::runtime_remedy, quorum::Quorum};
 use kadm_host::{
     Files,
     cri::Runtime,
@@ -90,7 +90,7 @@ async fn external_etcd(files: &Files, master: &Master, findings: &mut Findings) 
         let message = format!("etcd.external names files that do not exist: {}", missing.join(", "));
         return findings.fail("ExternalEtcdClientCertificates", message, "copy them from the etcd cluster");
     }
-    if let Err(error) = connect::etcd(files, master).await {
+    if let Err(error) = Quorum::survey(files, master, &[]).await {
         findings.fail(
             "ExternalEtcdVersion",
             format!("no external etcd answers: {error}"),

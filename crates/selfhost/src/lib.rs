@@ -3,24 +3,19 @@
 //! This crate is internal to kadm. It moves primaries; the agent's standbys serve meanwhile, and would go on serving if
 //! the command were killed.
 
+pub mod newcomer;
 mod pivot;
 mod standbys;
 mod way_back;
 mod workloads;
 
-use kadm_components::Pod;
-use kadm_config::Component;
 use kadm_engine::{
     Result, Run,
     record::{MasterRecord, Record, Role},
 };
-use kadm_host::Files;
 pub use pivot::{check, pivot};
 pub use way_back::{recover, undo};
-
-fn read_pod(files: &Files, component: Component, path: &str) -> Result<Option<Pod>> {
-    Ok(files.read(path)?.map(|bytes| Pod::parse(component, path, &bytes)).transpose()?)
-}
+pub use workloads::follow_masters;
 
 async fn remember(run: &Run, record: &MasterRecord, self_hosted: bool) -> Result<()> {
     let mut record = MasterRecord { self_hosted, ..record.clone() };

@@ -5,7 +5,7 @@ use kadm_components::{Pod, handover};
 use kadm_config::{Component, Master, layout};
 use kadm_engine::{
     Error, Plan, Progress, Result, Run, Step, agent::Hold, cause::Lookout, connect::Probe, known_good::KnownGood,
-    record::MasterRecord,
+    manifest, record::MasterRecord,
 };
 use kadm_host::{
     Mode,
@@ -13,7 +13,7 @@ use kadm_host::{
 };
 use serde_json::Value;
 
-use crate::{read_pod, remember, standbys, way_back, workloads};
+use crate::{remember, standbys, way_back, workloads};
 
 /// Exists from the first change of a pivot until its end, so that a run after a killed one can still roll it back.
 const PIVOT_MARK: &str = "/var/lib/kadm/parked/under-way";
@@ -30,12 +30,8 @@ async fn survey(run: &Run, api: &Api, master: &Master) -> Result<(Vec<Pod>, Vec<
     let mut statics = Vec::new();
     let mut primaries = Vec::new();
     for component in Component::CONTROL_PLANE {
-        let present = read_pod(&run.files, component, &component.manifest_path())?;
-        let source = match &present {
-            Some(pod) => Some(pod.clone()),
-            None => KnownGood::load(&run.files, component)?.map(|good| good.pod),
-        };
-        let source = source.ok_or_else(|| {
+        let present = manifest::of(&run.files, component)?;
+        let source = manifest::or_known_good(&run.files, component)?.ok_or_else(|| {
             Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm init` first")
         })?;
         if let Some(obstacle) = handover::obstacle(&source) {
@@ -169,7 +165,7 @@ async fn park(run: &Run, statics: &[Pod]) -> Result<()> {
     Ok(())
 }
 
-async fn settle(
+pub(crate) async fn settle(
     run: &Run,
     api: &Api,
     master: &Master,

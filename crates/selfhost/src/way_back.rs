@@ -19,7 +19,7 @@ use kadm_host::{
     systemd::{self, KUBELET, State, Verb},
 };
 
-use crate::{read_pod, remember, standbys, workloads};
+use crate::{remember, standbys, workloads};
 
 /// The time that the agent needs to prove a spec that was rolled out a moment ago.
 const PROOF_PATIENCE: Duration = Duration::from_secs(40);
@@ -46,7 +46,7 @@ impl Restoration {
     }
 
     fn from_file(run: &Run, component: Component, path: &str) -> Result<Option<Self>> {
-        let Some(pod) = read_pod(&run.files, component, path)? else { return Ok(None) };
+        let Some(pod) = kadm_engine::manifest::at(&run.files, component, path)? else { return Ok(None) };
         let mut plan = Plan::default();
         plan.file(component.manifest_path(), run.files.read_input(path)?, Mode::Private);
         Ok(Some(Self { pod, plan }))

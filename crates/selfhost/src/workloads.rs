@@ -2,35 +2,28 @@
 
 use std::time::{Duration, Instant};
 
-use kadm_cluster::{Api, Locator, Patch, pods};
+use kadm_cluster::{Api, Locator, nodes, pods};
 use kadm_components::{Pod, workload};
 use kadm_config::{Component, DnsName, Master, layout::SELF_HOSTED_LABEL};
-use kadm_engine::{Error, Kind, Plan, Progress, Result, Run, Step};
-use serde_json::{Value, json};
+use kadm_engine::{Error, Kind, Plan, Progress, Result, Run, Step, replicas};
+use serde_json::Value;
 
 /// A controller that has been refused for this long is not waiting for a new cluster to settle.
 const REFUSAL_PATIENCE: Duration = Duration::from_secs(12);
 
-fn locator(component: Component) -> Locator {
+pub fn locator(component: Component) -> Locator {
     Locator::new("apps/v1", workload::kind(component), Some("kube-system"), &component.workload_name())
 }
 
-fn label(node: &DnsName, value: Value) -> Step {
-    Step::Patched(Locator::node(node), Patch::Merge, json!({"metadata": {"labels": {SELF_HOSTED_LABEL: value}}}))
-}
-
 async fn other_masters(api: &Api, node: &DnsName) -> Result<usize> {
-    let nodes = api.list::<Value>(&format!("/api/v1/nodes?labelSelector={SELF_HOSTED_LABEL}")).await?;
+    let nodes = api.list::<Value>(&nodes::labelled(SELF_HOSTED_LABEL)).await?;
     Ok(nodes.iter().filter(|found| found["metadata"]["name"] != node.as_str()).count())
 }
 
-async fn scale(run: &Run, api: &Api, masters: usize) -> Result<()> {
+/// Gives the two Deployments one replica for each self-hosted master.
+pub async fn follow_masters(run: &Run, api: &Api) -> Result<()> {
     for component in [Component::ControllerManager, Component::Scheduler] {
-        let live = api.get::<Value>(&locator(component).path()).await?;
-        if live.is_some_and(|live| live["spec"]["replicas"] != masters) {
-            run.apply_to(api, Step::Patched(locator(component), Patch::Merge, json!({"spec": {"replicas": masters}})))
-                .await?;
-        }
+        replicas::follow(run, api, &component.workload_name(), SELF_HOSTED_LABEL).await?;
     }
     Ok(())
 }
@@ -43,12 +36,12 @@ pub async fn label_early(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
             return Ok(());
         }
     }
-    run.apply_to(api, label(node, "".into())).await.map(drop)
+    run.apply_to(api, replicas::label(node, SELF_HOSTED_LABEL, true)).await.map(drop)
 }
 
 /// Labels the node and makes the workloads that are missing. One that exists keeps its edits.
 pub async fn enter(run: &Run, api: &Api, master: &Master, primaries: &[Pod], given: &[Value]) -> Result<()> {
-    run.apply_to(api, label(&master.node.name, "".into())).await?;
+    run.apply_to(api, replicas::label(&master.node.name, SELF_HOSTED_LABEL, true)).await?;
     let masters = other_masters(api, &master.node.name).await? + 1;
     let wanted = primaries.iter().map(|pod| {
         let own = given.iter().find(|workload| workload["metadata"]["name"] == pod.component().workload_name());
@@ -57,13 +50,13 @@ pub async fn enter(run: &Run, api: &Api, master: &Master, primaries: &[Pod], giv
         workload
     });
     run.keeping().apply_to(api, Plan::objects(wanted)).await?;
-    scale(run, api, masters).await
+    follow_masters(run, api).await
 }
 
 /// Takes the node out of the workloads, and deletes them when it was the last.
 pub async fn leave(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
     if api.get::<Value>(&Locator::node(node).path()).await?.is_some() {
-        run.apply_to(api, label(node, Value::Null)).await?;
+        run.apply_to(api, replicas::label(node, SELF_HOSTED_LABEL, false)).await?;
     }
     let others = other_masters(api, node).await?;
     let mut plan = Plan::default();
@@ -80,7 +73,7 @@ pub async fn leave(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
         );
     }
     run.apply_to(api, plan).await?;
-    scale(run, api, others).await
+    follow_masters(run, api).await
 }
 
 async fn pods_on(api: &Api, component: Component, node: &DnsName) -> Result<Vec<Value>> {

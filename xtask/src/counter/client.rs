@@ -15,6 +15,8 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
+/// A name in every API server's certificate, for a target that is a worker's local proxy.
+const API_NAME: &str = "kubernetes.default.svc";
 
 #[derive(Deserialize)]
 pub struct Object {
@@ -35,6 +37,8 @@ pub struct Metadata {
 #[derive(Clone)]
 pub struct Client {
     pub target: SocketAddr,
+    /// How long a request may take.
+    pub timeout: Duration,
     tls: Arc<ClientConfig>,
     token: String,
     collection: String,
@@ -53,17 +57,17 @@ impl Client {
         // A resumed session would not check the certificate of the server that answers now.
         tls.resumption = Resumption::disabled();
         let collection = format!("/api/v1/namespaces/{namespace}/configmaps");
-        Ok(Self { target, tls: tls.into(), token: token.into(), collection })
+        Ok(Self { target, timeout: TIMEOUT, tls: tls.into(), token: token.into(), collection })
     }
 
     pub fn create(&self, name: &str) -> Result<Object> {
         let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
-        parse(self.send("POST", "", &body.to_string(), Patience::Until(Instant::now() + TIMEOUT))?)
+        parse(self.send("POST", "", &body.to_string(), Patience::Until(Instant::now() + self.timeout))?)
     }
 
     /// Gets the collection's path with `suffix` added.
     pub fn get(&self, suffix: &str) -> Result<Object> {
-        parse(self.send("GET", suffix, "", Patience::Until(Instant::now() + TIMEOUT))?)
+        parse(self.send("GET", suffix, "", Patience::Until(Instant::now() + self.timeout))?)
     }
 
     /// Opens a stream of events, one a line. It fails when the server has been silent for [`TIMEOUT`].
@@ -77,7 +81,8 @@ impl Client {
         let Self { target, token, collection, .. } = self;
         let stream = TcpStream::connect_timeout(target, TIMEOUT).context("cannot connect")?;
         stream.set_nodelay(true)?;
-        let connection = ClientConnection::new(Arc::clone(&self.tls), target.ip().into())?;
+        let name = if target.ip().is_loopback() { API_NAME.try_into()? } else { target.ip().into() };
+        let connection = ClientConnection::new(Arc::clone(&self.tls), name)?;
         let mut stream = StreamOwned::new(connection, Socket { stream, patience });
         // Under HTTP/1.0 a body is never chunked: it simply runs to the end of the connection.
         let request = format!(

@@ -34,9 +34,15 @@ pub struct Counter {
 impl Counter {
     /// Starts to send requests from `worker`, and returns once both targets have answered and the count has begun.
     pub fn start(worker: &Node, master: &Node) -> Result<Self> {
+        Self::start_with(worker, master, master.address(), client::TIMEOUT)
+    }
+
+    /// The same, to `address` in place of the master's, and with a request counted as failed after `timeout`.
+    pub fn start_with(worker: &Node, master: &Node, address: Ipv4Addr, timeout: Duration) -> Result<Self> {
         let namespace = format!("lab-counter-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
         let plan = Plan {
-            targets: [SocketAddr::from((master.address(), 6443)), SocketAddr::from((SERVICE, 443))],
+            targets: [SocketAddr::from((address, 6443)), SocketAddr::from((SERVICE, 443))],
+            timeout,
             authority: master.read("/etc/kubernetes/pki/ca.crt")?,
             token: create_account(master, &namespace).context("cannot make the counter's account")?,
             namespace: namespace.clone(),

@@ -29,6 +29,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 pub struct Plan {
     /// The master's address, then the Service's.
     pub targets: [SocketAddr; 2],
+    pub timeout: Duration,
     pub authority: String,
     pub token: String,
     pub namespace: String,
@@ -38,7 +39,8 @@ pub fn run() -> Result<()> {
     let line = io::stdin().lines().next().context("the counter got no plan; use `cargo xtask lab count`")??;
     let plan: Plan = serde_json::from_str(&line).context("cannot parse the counter's plan")?;
     let client = |target| Client::new(target, &plan.authority, &plan.token, &plan.namespace);
-    let clients = [client(plan.targets[0])?, client(plan.targets[1])?];
+    let mut clients = [client(plan.targets[0])?, client(plan.targets[1])?];
+    clients.iter_mut().for_each(|client| client.timeout = plan.timeout);
     let [master, service] = &clients;
 
     // A new Role, and on a new worker kube-proxy's rules, take a moment to work. That is no outage.

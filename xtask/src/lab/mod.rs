@@ -82,6 +82,13 @@ impl Lab {
         self.boot(name.parse()?, version)
     }
 
+    /// Throws a node's disk away, and boots a new machine with its name and address.
+    pub fn replace(&self, node: Node) -> Result<Node> {
+        node.power_off()?;
+        files::remove(&self.state.node(node.id()).0)?;
+        self.boot(node.id(), self.version)
+    }
+
     /// Boots several nodes side by side.
     pub fn add_nodes<const N: usize>(&self, names: [&str; N]) -> Result<[Node; N]> {
         let names = names.iter().map(|name| name.parse()).collect::<Result<Vec<_>>>()?;

@@ -28,10 +28,6 @@ pub struct Options {
 }
 
 pub fn run(state: &State, options: &Options) -> Result<()> {
-    ensure!(
-        options.bare || options.masters == 1,
-        "kadm cannot join further masters yet; use --masters 1, or add --bare for nodes without a cluster"
-    );
     let start = Instant::now();
     eprintln!("lab: building kadm");
     let kadm = Workspace::read()?.build_kadm()?;
@@ -60,15 +56,14 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
 }
 
 fn form_cluster(nodes: &[Node]) -> Result<()> {
-    let (master, workers) = nodes.split_first().context("the lab has no master")?;
+    let (master, others) = nodes.split_first().context("the lab has no master")?;
     eprintln!("lab: running kadm init on {}", master.name());
     let status = master.command(Scope::Node).args(["kadm", "init", "--config", config::PATH]).status()?;
     ensure!(status.success(), "`kadm init` on {} ended with {status}", master.name());
 
-    let join = master.ok("kadm token create --print-join-command")?;
-    side_by_side(workers, |worker| {
-        eprintln!("lab: joining {}", worker.name());
-        worker.ok(&join)
+    side_by_side(others, |node| {
+        eprintln!("lab: joining {}", node.name());
+        node.ok(&master.ok(&format!("kadm token create --print-join-command --control-plane={}", node.is_master()))?)
     })?;
 
     eprintln!("lab: waiting until every node is Ready");

@@ -107,17 +107,53 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
 #[test]
 fn a_cluster_that_refuses_anonymous_requests_is_healthy_and_can_be_joined() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let [master, second, worker, other] = lab.add_nodes(["cp1", "cp2", "w1", "w2"])?;
     configure(&lab, &master, "apiServer:\n  extraArgs:\n  - {name: anonymous-auth, value: false}")?;
-    master.ok(INIT)?;
+    master.ok(&format!("{INIT} --discovery-service"))?;
     system(&master, "wait --for=condition=Ready pod -l tier=control-plane,component --timeout=30s")?;
-    let invitation = invite(&master, "")?;
-    refuses(&worker, &invitation("command"), 5, &["refuses anonymous requests", "--discovery-file"])?;
-    worker.write(
+    system(&master, "wait --for=condition=Available deployment/kube-discovery --timeout=10s")?;
+    let powers = "grep -E '^(Uid|CapEff)' /proc/$(pgrep -f 'kadm discovery-servic[e]')/status | cut -f2 | xargs";
+    assert_eq!(master.ok(powers)?, "65534 0000000000000000");
+
+    let (invitation, short, deleted) = (invite(&master, "")?, invite(&master, "--ttl 3s")?, invite(&master, "")?);
+    let ask = |token: String| {
+        format!("curl -s -o answer -w '%{{http_code}}' 10.77.0.11:9898/cluster-info/v1/?token-id={}", &token[..6])
+    };
+    master.ok(&format!("kadm token delete {}", deleted("token")))?;
+    prints(&worker, &ask(short("token")), "403")?;
+    refuses(&worker, &deleted("command"), 5, &["is unknown to http://10.77.0.11:9898"])?;
+    let wrong = format!("{}.0123456789abcdef", &invitation("token")[..6]);
+    refuses(
+        &worker,
+        &format!("{} --discovery-token {wrong}", invitation("command")),
+        5,
+        &["secret of token", "is wrong"],
+    )?;
+
+    // Another machine takes the service's place, and gives the real answer with another endpoint in it.
+    assert_eq!(other.ok(&ask(invitation("token")))?, "200");
+    other.ok(r#"mkdir -p www/cluster-info/v1
+        jq -c '.payload |= (gsub("-"; "+") | gsub("_"; "/") | @base64d | sub("10.77.0.11"; "10.77.0.22") | @base64 | gsub("="; "") | gsub("\\+"; "-") | gsub("/"; "_"))' answer >www/cluster-info/v1/index.html
+        systemd-run --unit impostor busybox httpd -f -p 9898 -h /root/www"#)?;
+    let detour = "OUTPUT -t nat -p tcp --dport 9898 -j DNAT --to-destination 10.77.0.22";
+    worker.ok(&format!("iptables -I {detour}"))?;
+    refuses(&worker, &invitation("command"), 5, &["was altered"])?;
+    worker.ok(&format!("iptables -D {detour}"))?;
+    worker.ok(&invitation("command"))?;
+
+    refuses(
+        &other,
+        &invitation("kubeadmCommand").replace("kubeadm", "kadm"),
+        5,
+        &["refuses anonymous requests", "--discovery-file"],
+    )?;
+    other.write(
         "/root/cluster.conf",
         master.ok("kubectl -n kube-public get cm cluster-info -o jsonpath={.data.kubeconfig}")?,
     )?;
-    worker
+    other
         .ok(&format!("kadm join --discovery-file /root/cluster.conf --tls-bootstrap-token {}", invitation("token")))?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node w1").map(drop)
+    join_masters(&master, &[&second])?;
+    assert_eq!(worker.ok(&ask(invitation("token")).replace(".11:", ".12:"))?, "200");
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp2 w1 w2").map(drop)
 }

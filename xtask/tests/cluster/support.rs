@@ -28,6 +28,32 @@ pub fn join(master: &Node, worker: &Node) -> Result<()> {
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node --all").map(drop)
 }
 
+pub const INVITE_MASTER: &str = "kadm token create --control-plane --print-join-command";
+
+/// Joins masters at the same moment.
+pub fn join_masters(master: &Node, newcomers: &[&Node]) -> Result<()> {
+    let line = master.ok(INVITE_MASTER)?;
+    let joins = newcomers.iter().map(|node| node.spawn(&line)).collect::<Result<Vec<_>>>()?;
+    joins.into_iter().try_for_each(|join| join.succeed().map(drop))
+}
+
+/// Waits until a script prints exactly `wanted`.
+pub fn prints(node: &Node, script: &str, wanted: &str) -> Result<()> {
+    eventually(&format!("`{script}` to print {wanted:?}"), 2 * MINUTE, || {
+        let printed = node.ok(script)?;
+        ensure!(printed == wanted, "it prints {printed:?}");
+        Ok(())
+    })
+}
+
+/// Runs `event`, and prints how long it took.
+pub fn timed<T>(name: &str, event: impl FnOnce() -> Result<T>) -> Result<T> {
+    let start = Instant::now();
+    let result = event().with_context(|| name.to_owned())?;
+    println!("{name}: {:.1?}", start.elapsed());
+    Ok(result)
+}
+
 pub fn system(master: &Node, arguments: &str) -> Result<String> {
     master.ok(&format!("kubectl -n kube-system --request-timeout=30s {arguments}"))
 }
@@ -115,17 +141,18 @@ pub fn power_cycle(master: &Node) -> Result<Duration> {
 
 /// Runs `event` under the request counter, which must see no fault and no gap over two seconds.
 pub fn unnoticed(name: &str, master: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
-    let counter = Counter::start(worker, master)?;
+    counted(name, Counter::start(worker, master)?, Duration::from_secs(2), event)
+}
+
+/// The same with any counter, and any bound on the gap.
+pub fn counted(name: &str, counter: Counter, gap: Duration, event: impl FnOnce() -> Result<()>) -> Result<()> {
     event().with_context(|| name.to_owned())?;
     let report = counter.finish()?;
     println!(
         "{name}: {} of {} failed, longest gap {:.2?}, {:.0?}",
         report.failed, report.requests, report.longest_gap, report.duration
     );
-    ensure!(
-        report.is_clean() && report.acknowledged_writes > 0 && report.longest_gap <= Duration::from_secs(2),
-        "{name}:\n{report}"
-    );
+    ensure!(report.is_clean() && report.acknowledged_writes > 0 && report.longest_gap <= gap, "{name}:\n{report}");
     Ok(())
 }
 

@@ -69,12 +69,20 @@ pub const DELIBERATE: &[Row] = &[
     behaviour("`reset`"),
     seen("Stored objects", |it| {
         it.kubeadm.is_empty()
-            && ["/Secret/clusterinfo/", "/data/KadmConfiguration/"].iter().any(|own| it.path.contains(own))
+            && ["/Secret/clusterinfo/", "/data/KadmConfiguration/", "/ConfigMap/kadm-masters/", "/kadm:masters/"]
+                .iter()
+                .any(|own| it.path.contains(own))
     }),
     behaviour("Output"),
     behaviour("`RootlessControlPlane`"),
     seen("Handover", is_handover),
     seen("The agent's rights", |it| it.kubeadm.is_empty() && it.path.contains("/kadm:agent/")),
+    seen("kube-proxy's server", |it| {
+        let is_server =
+            it.path.contains("/kube-proxy/data/kubeconfig.conf/") && it.kadm == "https://kubernetes.default.svc:6443";
+        is_server
+            || (it.kubeadm.is_empty() && it.path.contains("/DaemonSet/kube-proxy/spec/template/spec/hostAliases/"))
+    }),
     seen("Node address", |it| it.case == "own-name" && it.path.ends_with(".env/--node-ip") && it.kadm == "10.77.0.11"),
 ];
 

@@ -26,6 +26,9 @@ pub struct JoinString {
     /// Set when the joiner is to ask the discovery service instead of reading `cluster-info`.
     #[serde(rename = "d", default, skip_serializing_if = "Option::is_none")]
     pub discovery_port: Option<Port>,
+    /// A worker's token for that service, which knows no master's.
+    #[serde(rename = "w", default, skip_serializing_if = "Option::is_none")]
+    pub discovery_token: Option<Token>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,6 +32,11 @@ impl TokenGroup {
     pub fn nodes() -> Self {
         Self("system:bootstrappers:kubeadm:default-node-token".into())
     }
+
+    /// Marks a token that was made to join masters.
+    pub fn masters() -> Self {
+        Self("system:bootstrappers:kadm:masters".into())
+    }
 }
 
 /// A bootstrap token, `ID.SECRET`.

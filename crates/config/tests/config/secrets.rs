@@ -12,6 +12,7 @@ fn join_string() -> JoinString {
         role: JoinRole::Master(SECRET.repeat(4).parse().unwrap()),
         expires: None,
         discovery_port: None,
+        discovery_token: None,
     }
 }
 

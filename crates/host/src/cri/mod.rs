@@ -2,7 +2,7 @@
 
 mod messages;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 use jiff::Timestamp;
@@ -232,6 +232,17 @@ impl Runtime {
     }
 
     pub async fn remove_pod(&self, id: &str) -> Result<()> {
+        // A runtime refuses to remove a container that it is just starting.
+        let give_up = Instant::now() + 2 * QUICK;
+        loop {
+            match self.stop_and_remove(id).await {
+                Err(Error::Runtime(_)) if Instant::now() < give_up => tokio::time::sleep(QUICK / 25).await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn stop_and_remove(&self, id: &str) -> Result<()> {
         for method in ["RuntimeService/StopPodSandbox", "RuntimeService/RemovePodSandbox"] {
             let Empty {} = self.call(method, Named { name: id.into() }, SLOW).await?;
         }

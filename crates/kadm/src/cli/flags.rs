@@ -37,18 +37,20 @@ pub static FLAGS: &[Flag] = flags! {
         Init "localAPIEndpoint.bindPort", Join "controlPlane.localAPIEndpoint.bindPort";
     "apiserver-cert-extra-sans" List("NAME") "More names and addresses for the API server's certificate", Cluster "apiServer.certSANs";
     "assets" One("DIR") "A folder of manifests to create, or one that `kadm render` wrote, to boot from";
+    "break-quorum" Switch "Reset this master even if the others then have no quorum";
     "cert-dir" One("DIR") "The folder of the PKI [default: /etc/kubernetes/pki]", Cluster "certificatesDir", Reset "certificatesDir";
     "certificate-key" One("KEY") "The key that protects the keys that masters share", Init "certificateKey", Join "controlPlane.certificateKey";
     "cleanup-tmp-dir" Switch "Empty /etc/kubernetes/tmp too", Reset "cleanupTmpDir";
     "client-name" One("NAME") "The user's name";
     "component-configs" List("KIND") "Also print KubeletConfiguration or KubeProxyConfiguration";
     "config" One("FILE") "A kubeadm configuration file, v1beta4 or v1beta3; flags override it";
-    "control-plane" Switch "Join as a master";
+    "control-plane" Switch "For a master, not for a worker";
     "control-plane-endpoint" One("HOST[:PORT]") "A stable name or address for the API", Cluster "controlPlaneEndpoint";
     "cri-socket" One("SOCKET") "The container runtime's socket [default: the one that exists]",
         Init "nodeRegistration.criSocket", Join "nodeRegistration.criSocket", Reset "criSocket";
     "description" One("TEXT") "What the token is for", Init "bootstrapTokens.0.description";
     "discovery-file" One("PATH|URL") "A kubeconfig that names the cluster and its CA", Join "discovery.file.kubeConfigPath";
+    "discovery-service" Switch "Run the discovery service, so that joining needs no anonymous request", Kadm "discoveryService";
     "discovery-token" One("TOKEN") "The token that proves the cluster's identity", Join "discovery.bootstrapToken.token";
     "discovery-token-ca-cert-hash" List("sha256:HEX") "The pin of the cluster's CA", Join "discovery.bootstrapToken.caCertHashes";
     "discovery-token-unsafe-skip-ca-verification" Switch "Join without a pin; anyone who knows the token can then pose as the cluster",

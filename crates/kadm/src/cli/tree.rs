@@ -6,7 +6,7 @@ use super::{Persona, flags};
 use crate::phases::{self, Phase, Step};
 
 const CLUSTER: &str = "config apiserver-advertise-address apiserver-bind-port apiserver-cert-extra-sans cert-dir control-plane-endpoint \
-                       cri-socket feature-gates image-repository kubernetes-version node-name patches pod-network-cidr service-cidr \
+                       cri-socket discovery-service feature-gates image-repository kubernetes-version node-name patches pod-network-cidr service-cidr \
                        service-dns-domain";
 const PRINTING: &str = "output allow-missing-template-keys show-managed-fields";
 const IMAGES: &str = "config feature-gates image-repository kubernetes-version kubeconfig";
@@ -81,7 +81,7 @@ fn phase() -> Command {
 }
 
 fn token() -> Command {
-    let create = "certificate-key config description dry-run groups kubeconfig output print-join-command ttl usages";
+    let create = "certificate-key config control-plane description dry-run groups kubeconfig output print-join-command ttl usages";
     let token = Arg::new("value").value_name("TOKEN").help("The token to create [default: a random one]");
     let tokens = Arg::new("tokens").value_name("ID|TOKEN").num_args(1..).required(true).help("The tokens to delete");
     let commands = [
@@ -153,6 +153,8 @@ pub fn command(persona: Persona) -> Command {
         .required(true)
         .value_parser(["bash", "zsh", "fish"])
         .help("bash, zsh or fish");
+    let remove = leaf("remove", "Take a dead node out of etcd, the cluster and every list", &["dry-run output"])
+        .arg(Arg::new("name").value_name("NAME").required(true).help("The node's name"));
     let commands = [
         init(),
         join(),
@@ -160,6 +162,7 @@ pub fn command(persona: Persona) -> Command {
         token(),
         leaf("status", "Show this node and its cluster; exit with 7 when something needs attention", &["output"]),
         reset(),
+        group("node", "Manage other nodes, from a master", [remove]),
         leaf("recover", "Rebuild a static control plane from the disk, with no API and no agent", &["dry-run output"]),
         leaf(
             "render",
@@ -172,6 +175,9 @@ pub fn command(persona: Persona) -> Command {
         agent(),
         leaf("version", "Print the version; -o takes short, json or yaml", &["output"]),
         leaf("completion", "Print a shell's completion script", &[]).arg(shell),
+        leaf("discovery-service", "Run the discovery service, in its pod", &[])
+            .arg(Arg::new("server").required(true))
+            .hide(true),
         leaf("reference", "Print the command reference as Markdown", &[]).hide(true),
     ];
     group(persona.name(), "Turns Linux machines into an upstream Kubernetes cluster", commands)

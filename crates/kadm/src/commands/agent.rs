@@ -19,11 +19,10 @@ pub async fn pause(session: &mut Session, paused: bool) -> Result<()> {
         plan.absent(PAUSE_MARK)
     };
     session.run.apply(plan).await?;
-    let text = match (session.run.dry_run, paused) {
-        (true, _) => "This was a dry run: nothing was changed.\n",
-        (false, true) => "The agent is paused: no standby starts or stops until `kadm agent resume` or a reboot.\n",
-        (false, false) => "The agent is at work.\n",
+    let text = match paused {
+        true => "The agent is paused: no standby starts or stops until `kadm agent resume` or a reboot.\n",
+        false => "The agent is at work.\n",
     };
-    session.console.result(text, json!({"paused": paused, "dryRun": session.run.dry_run}));
+    session.conclude(text, json!({"paused": paused}));
     Ok(())
 }

@@ -4,7 +4,7 @@ use kadm_certs::UserCredential;
 use kadm_components::certificates::name_of;
 use kadm_config::{GoDuration, Master, layout};
 use kadm_engine::{
-    Error, Result, connect,
+    Error, Result,
     expiry::{Expiry, expiries},
     record::Record,
 };
@@ -27,16 +27,8 @@ async fn master(session: &mut Session) -> Result<Master> {
         && files.is_live()
         && adopt::check_is_master(files).is_ok()
     {
-        let stored = async {
-            let api = connect::from_file(files, session.args.text("kubeconfig").unwrap_or(layout::ADMIN_CONF))?;
-            adopt::master(
-                files,
-                kadm_discovery::stored::read(&api.with_deadline(std::time::Duration::from_secs(5))).await?,
-            )
-            .await
-        };
-        match stored.await {
-            Ok(master) => return Ok(master),
+        match super::this::adopted(session).await {
+            Ok(record) => return Ok(record.master),
             Err(error) => session.run.warn(format!(
                 "using the default configuration, since the cluster's cannot be read: {}",
                 error.0.message

@@ -1,30 +1,46 @@
 //! What a new node is told, and how that is printed.
 
-use kadm_config::{CertificateKey, Endpoint, JoinRole, JoinString, layout};
-use kadm_discovery::tokens::Issued;
+use kadm_cluster::Api;
+use kadm_config::{CertificateKey, Endpoint, JoinRole, JoinString, Port, layout};
+use kadm_discovery::{cluster_info, directory, service, tokens::Issued};
+use kadm_engine::Result;
 use kadm_pki::Bundle;
 use serde_json::{Value, json};
 
 use crate::cli::Persona;
 
-pub struct Invitation(JoinString);
+pub struct Invitation(pub JoinString);
 
 impl Invitation {
-    pub fn new(endpoints: Vec<Endpoint>, ca: &Bundle, issued: &Issued) -> Self {
-        let (token, expires) = (issued.token.clone(), issued.expires);
-        Self(JoinString { endpoints, token, pins: ca.pins(), role: JoinRole::Worker, expires, discovery_port: None })
+    /// A worker's, to a master at `fallback` unless the cluster lists better ones.
+    pub async fn new(api: &Api, persona: Persona, fallback: Endpoint, ca: &Bundle, issued: &Issued) -> Result<Self> {
+        let (mut endpoints, mut discovery_port) = (Vec::new(), None);
+        if persona == Persona::Kadm {
+            endpoints = cluster_info::endpoints(api).await?;
+            if service::is_deployed(api).await? {
+                discovery_port = Port::new(layout::DISCOVERY_PORT);
+                // A load balancer is not likely to pass the service's port on.
+                let members = directory::members(api).await?.into_iter().map(Endpoint::from);
+                endpoints.extend(members.filter(|member| !endpoints.contains(member)).collect::<Vec<_>>());
+            }
+        }
+        if endpoints.is_empty() {
+            endpoints.push(fallback);
+        }
+        let (token, expires, role) = (issued.token.clone(), issued.expires, JoinRole::Worker);
+        Ok(Self(JoinString { endpoints, token, pins: ca.pins(), role, expires, discovery_port, discovery_token: None }))
     }
 
     /// One line to paste. With a key, it is kubeadm's line for a master.
     pub fn command(&self, persona: Persona, key: Option<&CertificateKey>) -> String {
-        if persona == Persona::Kadm && key.is_none() {
+        if (persona == Persona::Kadm && key.is_none()) || self.0.role != JoinRole::Worker {
             return format!("kadm join --token {}", self.0.expose());
         }
         let endpoint =
             self.0.endpoints.first().map(|endpoint| endpoint.or_port(endpoint.port()).to_string()).unwrap_or_default();
         let pins: String = self.0.pins.iter().map(|pin| format!(" --discovery-token-ca-cert-hash {pin}")).collect();
         let master = key.map(|key| format!(" --control-plane --certificate-key {}", key.expose())).unwrap_or_default();
-        format!("kubeadm join {endpoint} --token {}{pins}{master}", self.0.token.expose())
+        format!("{} join {endpoint} --token {}{pins}{master}", persona.name(), self.0.token.expose())
     }
 
     pub fn to_json(&self) -> Value {
@@ -35,7 +51,7 @@ impl Invitation {
             "caCertHashes": self.0.pins,
             "joinString": self.0.expose(),
             "command": self.command(Persona::Kadm, None),
-            "kubeadmCommand": self.command(Persona::Kubeadm, None),
+            "kubeadmCommand": (self.0.role == JoinRole::Worker).then(|| self.command(Persona::Kubeadm, None)),
         })
     }
 }
@@ -72,7 +88,9 @@ pub fn closing_words(
     };
     if masters_may_join && persona == Persona::Kubeadm {
         let line = invitation.command(persona, key) + if key.is_some() { "" } else { " --control-plane" };
-        text += &format!("To join a master, run this on it as root, with upstream's kubeadm:\n\n  {line}\n\n");
+        text += &format!("To join a master, run this on it as root:\n\n  {line}\n\n");
+    } else if persona == Persona::Kadm {
+        text += "To join a master, get its command with `kadm token create --control-plane --print-join-command`.\n\n";
     }
     text + &format!("To join a worker, run this on it as root:\n\n{}\n", invitation.command(persona, None))
 }

@@ -6,10 +6,12 @@ mod config;
 mod init;
 mod invitation;
 mod join;
+mod node;
 mod render;
 mod reset;
 mod selfhost;
 mod status;
+mod this;
 mod token;
 mod version;
 
@@ -61,7 +63,9 @@ pub async fn run(session: &mut Session) -> Result<Outcome> {
         ["certs", "check-expiration"] => certs::check_expiration(session).await,
         ["certs", "generate-csr"] => certs::generate_csr(session).await,
         ["kubeconfig", "user"] => certs::user(session).await,
-        ["agent"] => kadm_agent::serve().await,
+        ["node", "remove"] => node::remove(session).await,
+        ["discovery-service"] => kadm_discovery::service::serve(session.args.required("server")?).await,
+        ["agent"] => kadm_agent::serve(crate::chores::run).await,
         ["agent", verb] => agent::pause(session, verb == "pause").await,
         ["version"] => version::run(session).await,
         ["completion"] => version::completion(session),

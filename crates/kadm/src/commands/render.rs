@@ -56,10 +56,9 @@ pub async fn run(session: &mut Session) -> Result<()> {
         let (pods, workloads) = specs(root, &master)?;
         inner.apply(kadm_manifests::plan(&master, &pods)).await?;
         let record = MasterRecord {
-            master: master.clone(),
-            self_hosted: false,
             tokens: documents.init.bootstrap_tokens.clone(),
             skipped: documents.init.skip_phases.clone(),
+            ..MasterRecord::of(master.clone())
         };
         inner.apply(record_of(&record, false).plan()).await?;
         let mut plan = Plan::default();
@@ -69,12 +68,8 @@ pub async fn run(session: &mut Session) -> Result<()> {
         outer.apply(plan).await
     };
     session.phase("render", work).await?;
-    let text = if session.run.dry_run {
-        "This was a dry run: nothing was changed.\n".into()
-    } else {
-        format!("{} holds the cluster's private keys; keep it safe.\n", out.display())
-    };
-    session.console.result(&text, json!({"out": out, "dryRun": session.run.dry_run}));
+    session
+        .conclude(&format!("{} holds the cluster's private keys; keep it safe.\n", out.display()), json!({"out": out}));
     Ok(())
 }
 

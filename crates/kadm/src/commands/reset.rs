@@ -1,17 +1,25 @@
 //! `reset`.
 
-use kadm_config::{Kind, Master, layout};
-use kadm_engine::{Error, Result, Run, connect, record::Record};
-use kadm_host::facts;
-use kadm_lifecycle::{adopt, reset};
-use serde_json::json;
+use std::time::Duration;
 
+use kadm_cluster::{Api, Locator, nodes};
+use kadm_config::{Kind, Master, layout};
+use kadm_discovery::directory;
+use kadm_engine::{Error, Result, Run, Step as Change, connect, masters::MasterList, quorum::Quorum, record::Record};
+use kadm_host::{facts, network};
+use kadm_lifecycle::{adopt, membership, reset};
+use serde_json::{Value, json};
+
+use super::this;
 use crate::{
+    cli::Persona,
     phases::{self, Step, Work},
     session::Session,
     settings,
 };
 
+const PEER_DEADLINE: Duration = Duration::from_secs(3);
+const BY_HAND: &str = "if this master had peers, run `kadm node remove` for it on one of them";
 const LEFT_ALONE: &str = "The pod network's files in /etc/cni/net.d, kube-proxy's firewall rules and your own kubeconfigs were left alone.\n";
 
 pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
@@ -37,6 +45,18 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
         tmp_dir: wanted.cleanup_tmp_dir == Some(true),
     };
     let cleans_up = steps.iter().any(|step| step.work == Work::CleanUp);
+    let leaves = steps.iter().any(|step| step.work == Work::RemoveEtcdMember);
+    let master = if leaves { departing(session, record.as_ref()).await } else { None };
+    // kubeadm's callers reset all masters at once, and expect no refusal.
+    let may_break = session.args.switch("break-quorum").unwrap_or(session.args.persona == Persona::Kubeadm);
+    if let Some(master) = master.as_ref().filter(|master| !may_break && master.cluster.local_etcd().is_some())
+        && reset::etcd_data(files, record.as_ref())
+            .0
+            .iter()
+            .any(|step| matches!(step, Change::Absent(data) if files.exists(data)))
+    {
+        membership::check_leaving(files, master).await?;
+    }
     let mut etcd_data = None;
     for step in &steps {
         match step.work {
@@ -51,8 +71,12 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
                 let data = reset::etcd_data(files, record.as_ref());
                 let work = async {
                     reset::stop_agent(run).await?;
-                    if !data.0.is_empty() {
-                        leave_etcd(session, record.as_ref(), wanted.timeouts.etcd_call.0).await;
+                    if let Some(master) = &master {
+                        let limit = wanted.timeouts.etcd_call.0;
+                        match leave(session, master, cleans_up, limit).await {
+                            Err(error) if may_break => run.warn(format!("{}; {BY_HAND}", error.0.message)),
+                            outcome => outcome?,
+                        }
                     }
                     // The data goes once etcd has stopped, unless nothing in this run will stop it.
                     if cleans_up { Ok(Some(data)) } else { run.apply(data).await.map(|_| None) }
@@ -70,33 +94,55 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
             }
         }
     }
-    let text = if run.dry_run {
-        "This was a dry run: nothing was changed.\n"
-    } else if cleans_up {
-        LEFT_ALONE
-    } else {
-        ""
-    };
-    session.console.result(text, json!({"dryRun": run.dry_run}));
+    session.conclude(if cleans_up { LEFT_ALONE } else { "" }, json!({}));
     Ok(())
 }
 
-/// A cluster that is broken is the usual reason for a reset, so a failure here is only a warning.
-async fn leave_etcd(session: &Session, record: Option<&Record>, limit: std::time::Duration) {
-    let run = &session.run;
-    let left = async {
-        let master = match record.and_then(Record::master) {
-            Some(record) => record.master.clone(),
-            None => adopted(run, session.args.text("kubeconfig").unwrap_or(layout::ADMIN_CONF)).await?,
-        };
-        reset::leave_etcd(run, &master, limit).await
+/// This machine as a master, if it is one. A cluster that is broken is the usual reason for a reset, so nothing fails here.
+async fn departing(session: &Session, record: Option<&Record>) -> Option<Master> {
+    if record.is_some() || adopt::check_is_master(&session.run.files).is_err() {
+        return Some(record?.master()?.master.clone());
+    }
+    let warn = |error: Error| session.run.warn(format!("{}; {BY_HAND}", error.0.message));
+    this::adopted(session).await.map_err(warn).ok().map(|record| record.master)
+}
+
+/// Takes this master out of etcd, and with `for_good` out of the cluster, unless it is the last one.
+async fn leave(session: &Session, master: &Master, for_good: bool, limit: Duration) -> Result<()> {
+    let (run, mut master) = (&session.run, master.clone());
+    master.node.timeouts.etcd_call.0 = limit;
+    let quorum = match master.cluster.local_etcd() {
+        Some(_) => Quorum::survey(&run.files, &master, &[]).await.ok(),
+        None => None,
     };
-    if let Err(error) = left.await {
-        run.warn(format!("if this master had peers, remove its etcd member there by hand: {}", error.0.message));
+    if let Some(peer) = peer(run, &master).await.filter(|_| for_good) {
+        // Another machine may have taken the name of a master that was removed while it was dead.
+        let node = peer.get::<Value>(&Locator::node(&master.node.name).path()).await?;
+        let is_own =
+            node.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| network::addresses().contains(it)));
+        reset::stop_serving(run, &master.node.cri_socket).await.unwrap_or_else(|error| run.warn(error.0.message));
+        if is_own {
+            super::node::delist(run, &peer, &master, &master.node.name, &[master.api.ip()]).await?;
+        }
+    }
+    match quorum.as_ref().and_then(|quorum| Some((quorum, quorum.own(&master)?))) {
+        Some((quorum, own)) => membership::remove(run, &master, quorum, &own.member).await,
+        None => Ok(()),
     }
 }
 
-async fn adopted(run: &Run, kubeconfig: &str) -> Result<Master> {
-    let api = connect::from_file(&run.files, kubeconfig)?.with_deadline(std::time::Duration::from_secs(5));
-    adopt::master(&run.files, kadm_discovery::stored::read(&api).await?).await
+/// Another master whose API is ready.
+async fn peer(run: &Run, master: &Master) -> Option<Api> {
+    let own = connect::at(&run.files, layout::ADMIN_CONF, &master.local_endpoint().url()).ok()?;
+    let mut members = MasterList::load(&run.files).unwrap_or_default().masters;
+    if members.is_empty() {
+        members = directory::members(&own.with_deadline(PEER_DEADLINE)).await.ok()?;
+    }
+    for member in members.into_iter().filter(|member| *member != master.api) {
+        let api = connect::at(&run.files, layout::ADMIN_CONF, &format!("https://{member}")).ok()?;
+        if api.clone().with_deadline(PEER_DEADLINE).bytes("/readyz").await.is_ok() {
+            return Some(api.with_patience(master.node.timeouts.api_call.0));
+        }
+    }
+    None
 }

@@ -43,10 +43,16 @@ fn text(report: &Report) -> String {
         });
         parts.push(table(["COMPONENT", "SERVED BY", "WHY"], rows));
     }
+    if !report.masters.is_empty() {
+        let state = |healthy| if healthy { "healthy" } else { "down" };
+        let rows = report.masters.iter().map(|master| [master.address.to_string(), state(master.healthy).into()]);
+        parts.push(table(["MASTER", "STATE"], rows));
+    }
     parts.extend(report.etcd.as_ref().map(|etcd| match &etcd.leader {
         Some(leader) => {
             let health = if etcd.healthy { "healthy" } else { "not healthy" };
-            format!("etcd {}: {health}, leader {leader}, members {}\n", etcd.version, etcd.members.join(", "))
+            let (members, spare) = (etcd.members.join(", "), etcd.tolerated_failures);
+            format!("etcd {}: {health}, leader {leader}, members {members}; {spare} more may fail\n", etcd.version)
         }
         None => "etcd: not healthy\n".into(),
     }));

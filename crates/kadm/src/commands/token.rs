@@ -1,9 +1,12 @@
 //! `token create`, `delete`, `generate` and `list`.
 
 use kadm_cluster::Api;
-use kadm_config::{Endpoint, Kind, Override, Token, TokenId, kubeconfig::Kubeconfig, layout};
+use kadm_config::{
+    Endpoint, JoinRole, Kind, Override, Token, TokenGroup, TokenId, documents::BootstrapToken, kubeconfig::Kubeconfig,
+    layout,
+};
 use kadm_discovery::{
-    cluster_info,
+    shared_keys,
     tokens::{self, Issued},
 };
 use kadm_engine::{Error, Result, connect, keystore};
@@ -47,17 +50,24 @@ pub async fn create(session: &mut Session) -> Result<()> {
     if key.is_some() && !args.is_on("print-join-command") {
         return Err(Error::input("--certificate-key is only for --print-join-command"));
     }
-    let wanted = if init.bootstrap_tokens.is_empty() { vec![Default::default()] } else { init.bootstrap_tokens };
+    let for_master = args.is_on("control-plane");
+    if for_master && (key.is_some() || !(args.is_on("print-join-command") || args.text("output").is_some())) {
+        return Err(Error::input("a master's token is of use only inside its join string, which has a key of its own")
+            .remedy("give --control-plane with --print-join-command, and without --certificate-key"));
+    }
+    let mut wanted = if init.bootstrap_tokens.is_empty() { vec![Default::default()] } else { init.bootstrap_tokens };
+    if for_master {
+        wanted[0].groups.push(TokenGroup::masters());
+        wanted[0].ttl.get_or_insert(shared_keys::LIFETIME);
+    }
     let issued = wanted.iter().map(|wanted| Issued::new(wanted, now())).collect::<Result<Vec<_>>>()?;
     let (path, config) = kubeconfig(session)?;
     let api = client(session, &config)?;
     let ca = connect::pem(&run.files, config.authority.as_ref())?.unwrap_or_default();
     let ca = Bundle::parse(&ca).map_err(keystore::refusal(&path))?;
-    let mut endpoints = cluster_info::endpoints(&api).await?;
-    if endpoints.is_empty() || run.patient {
-        endpoints = vec![Endpoint::from_url(&config.server)?];
-    }
-    let invitation = Invitation::new(endpoints, &ca, &issued[0]);
+    let mut invitation =
+        Invitation::new(&api, args.persona, Endpoint::from_url(&config.server)?, &ca, &issued[0]).await?;
+    let mut belongings = if for_master { invite_master(session, &ca, &mut invitation).await? } else { Vec::new() };
     let text = if args.is_on("print-join-command") {
         invitation.command(args.persona, key.as_ref())
     } else {
@@ -66,10 +76,30 @@ pub async fn create(session: &mut Session) -> Result<()> {
     // A format that is refused must be refused before the token exists.
     let printed = session.console.render(args, &[invitation.to_json()], || text + "\n")?;
     for token in &issued {
-        tokens::create(run, &api, token, now()).await?;
+        tokens::create(run, &api, token, std::mem::take(&mut belongings), now()).await?;
     }
     session.console.print(&printed);
     Ok(())
+}
+
+/// Makes a worker's invitation a master's, and gives the objects that last as long as its token.
+async fn invite_master(session: &Session, ca: &Bundle, Invitation(invitation): &mut Invitation) -> Result<Vec<Value>> {
+    let (files, master) = (&session.run.files, super::this::master(session).await?.master);
+    if keystore::bundle(files, &master.cluster.pki("ca.crt"))?.is_none_or(|own| own.pinned(&ca.pins()).is_none()) {
+        return Err(Error::input("this machine's keys are not those of the cluster that the kubeconfig names")
+            .remedy(format!("give --kubeconfig {}", layout::ADMIN_CONF)));
+    }
+    let key = shared_keys::generate_key()?;
+    let mut objects = shared_keys::offer(files, &master, invitation.token.id(), &key)?;
+    invitation.role = JoinRole::Master(key);
+    if invitation.discovery_port.is_some() {
+        let description = Some(format!("Finds the cluster for the token {}", invitation.token.id()));
+        let mut companion = Issued::new(&BootstrapToken { description, ..Default::default() }, now())?;
+        companion.expires = invitation.expires;
+        objects.push(companion.secret());
+        invitation.discovery_token = Some(companion.token);
+    }
+    Ok(objects)
 }
 
 pub async fn delete(session: &Session) -> Result<()> {

@@ -32,7 +32,7 @@ prop_compose! {
     ) -> JoinString {
         let role = key.map_or(JoinRole::Worker, JoinRole::Master);
         let expires = expires.map(|second| Timestamp::from_second(second).unwrap());
-        JoinString { endpoints, token, pins, role, expires, discovery_port: Port::new(port) }
+        JoinString { endpoints, token, pins, role, expires, discovery_port: Port::new(port), discovery_token: None }
     }
 }
 

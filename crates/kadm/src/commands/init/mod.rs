@@ -44,6 +44,11 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
     if converges && stored.as_ref().is_some_and(|record| record.master().is_none()) {
         return Err(Error::input("this machine is a worker of a cluster").remedy("run `kadm reset` first"));
     }
+    let joined = stored.as_ref().and_then(Record::master).is_some_and(|old| old.joined);
+    if converges && joined {
+        return Err(Error::input("this master has joined its cluster, and `init` is only for the first")
+            .remedy("run the same `kadm join` again, or `kadm reset` first"));
+    }
     if stored.is_none() && matches!(selection, Selection::Phase(phase) if phase != Phase::Preflight) {
         check_not_kubeadms(session)?;
     }
@@ -75,6 +80,7 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
         self_hosted: old.is_some_and(|old| old.self_hosted),
         tokens: tokens(&documents.init, old, finished && converges)?,
         skipped,
+        joined,
         master,
     };
     if let Some(old) = old.filter(|_| finished && converges) {

@@ -49,20 +49,24 @@ pub fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
     Ok((input, join_string))
 }
 
-pub fn check_role(session: &Session, documents: &Documents, join_string: Option<&JoinString>) -> Result<()> {
-    let args = &session.args;
-    let as_master =
-        args.is_on("control-plane") || (documents.join.control_plane.is_some() && args.text("config").is_some());
+pub fn is_for_master(session: &Session, documents: &Documents, join_string: Option<&JoinString>) -> Result<bool> {
+    let (args, role) = (&session.args, join_string.map(|parsed| &parsed.role));
+    let as_master = args.is_on("control-plane")
+        || (documents.join.control_plane.is_some() && args.text("config").is_some())
+        || matches!(role, Some(JoinRole::Master(_)));
     for flag in ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"] {
         if !as_master && args.text(flag).is_some() {
             session.run.warn(format!("--{flag} is only for a master, and has no effect on a worker"));
         }
     }
-    match join_string.map(|parsed| &parsed.role) {
+    match role {
         Some(JoinRole::Worker) if as_master => {
-            Err(Error::input("this join string is a worker's, and cannot join a master"))
+            Err(Error::input("this join string is a worker's, and cannot join a master")
+                .remedy("on a master, run `kadm token create --control-plane --print-join-command`"))
         }
-        Some(JoinRole::Worker) | None if !as_master => Ok(()),
-        _ => Err(Error::input("joining a master (--control-plane, or controlPlane in the file) is not built in kadm")),
+        Some(JoinRole::Master(_)) if args.text("certificate-key").is_some() => {
+            Err(Error::input("a master's join string carries its own key").remedy("leave out --certificate-key"))
+        }
+        _ => Ok(as_master),
     }
 }

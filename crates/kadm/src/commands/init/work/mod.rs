@@ -9,7 +9,7 @@ use kadm_cluster::Api;
 use kadm_components::{certificates::Ca, images};
 use kadm_config::kubeconfig::Source;
 use kadm_config::{CertificateKey, Component, Master, documents::InitConfiguration, layout, yaml};
-use kadm_discovery::{access, cluster_info, node, shared_keys, stored, tokens};
+use kadm_discovery::{access, cluster_info, directory, node, service, shared_keys, stored, tokens};
 use kadm_engine::{
     Error, Plan, Result, Run, connect,
     keystore::{self, StoredCa},
@@ -85,6 +85,7 @@ impl<'a> Init<'a> {
         match step.work {
             Work::Agent => cluster.kadm.agent,
             Work::Pivot => cluster.kadm.self_host,
+            Work::DiscoveryService => cluster.kadm.discovery_service,
             Work::Assets | Work::RequiredPods => self.assets.is_given(),
             _ => true,
         }
@@ -191,11 +192,8 @@ impl<'a> Init<'a> {
             Work::Pivot => {
                 kadm_selfhost::pivot(run, self.api().await?, &self.record, self.assets.edited_workloads()).await
             }
-            Work::ShowJoinCommand
-            | Work::MasterOnly
-            | Work::WaitForRegistration
-            | Work::RemoveEtcdMember
-            | Work::CleanUp => Ok(()),
+            Work::DiscoveryService => service::deploy(run, self.api().await?, master).await,
+            _ => Ok(()),
         }
     }
 
@@ -208,6 +206,7 @@ impl<'a> Init<'a> {
                 cluster,
                 node,
                 master: Some(master),
+                proxy_port: None,
                 resumed: self.stored.is_some(),
                 own_etcd_folder: self.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
             },
@@ -287,6 +286,9 @@ impl<'a> Init<'a> {
             Plan::objects(secrets.into_iter().chain(access::bootstrap_rules(&master.cluster)).chain(published)),
         )
         .await?;
+        if master.cluster.kadm.agent {
+            directory::publish(run, api, master).await?;
+        }
         cluster_info::follow_tokens(run, api, now()).await
     }
 

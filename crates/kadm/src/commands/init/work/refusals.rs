@@ -63,7 +63,7 @@ impl Init<'_> {
         {
             return Ok(());
         }
-        let running = kadm_lifecycle::adopt::manifest(&run.files, Component::ApiServer).ok().flatten();
+        let running = kadm_engine::manifest::of(&run.files, Component::ApiServer).ok().flatten();
         match running.and_then(|pod| pod.image().rsplit(':').next()?.parse::<kadm_config::Version>().ok()) {
             Some(running) if running > master.cluster.version => Err(Error::input(format!(
                 "this master runs {running}, and these manifests would take it back to {}",

@@ -27,13 +27,16 @@ impl Init<'_> {
             .and_then(|wanted| wanted.token.as_ref())
             .filter(|_| !args.is_on("skip-token-print"));
         if run.dry_run {
-            text.push_str("This was a dry run: nothing was changed.\n");
+            text.push_str(crate::session::DRY_RUN);
         } else if show_join_command {
             let live = tokens::list(self.api().await?).await?;
             let issued = live.iter().find(|issued| Some(&issued.token) == first && issued.is_live(now()));
             let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
-            let invitation =
-                issued.map(|issued| invitation::Invitation::new(vec![master.cluster_endpoint()], &ca, issued));
+            let (api, endpoint) = (self.api().await?, master.cluster_endpoint());
+            let invitation = match issued {
+                Some(issued) => Some(invitation::Invitation::new(api, args.persona, endpoint, &ca, issued).await?),
+                None => None,
+            };
             let masters_may_join = master.cluster.config.control_plane_endpoint.is_some();
             text.push_str(&invitation::closing_words(
                 args.persona,

@@ -1,0 +1,132 @@
+//! A worker's way to the API: a loopback listener that passes TLS through to a healthy master.
+
+mod relay;
+mod upstream;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use kadm_config::layout::PROXY_ADDRESS;
+use kadm_engine::agent::MasterStatus;
+use kadm_host::Files;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
+use upstream::Upstream;
+
+/// How long one master may take to accept a connection while there is another to try.
+const QUICK: Duration = Duration::from_secs(1);
+const PATIENT: Duration = Duration::from_secs(5);
+
+/// The masters, in this node's order of preference.
+#[derive(Default)]
+pub struct Pool(watch::Sender<Vec<Arc<Upstream>>>);
+
+impl Pool {
+    /// Takes a new list. Each node sorts it in its own way, which spreads the nodes over the masters.
+    pub fn replace(self: &Arc<Self>, files: &Files, node: &str, addresses: &[SocketAddr]) {
+        let rank = |address: &SocketAddr| {
+            let mut hasher = DefaultHasher::new();
+            (node, address).hash(&mut hasher);
+            hasher.finish()
+        };
+        self.0.send_modify(|known| {
+            known.extract_if(.., |it| !addresses.contains(&it.address)).for_each(|gone| gone.retire());
+            for address in addresses {
+                if known.iter().all(|it| it.address != *address) {
+                    known.push(Upstream::start(*address, files, self));
+                }
+            }
+            known.sort_by_key(|it| rank(&it.address));
+        });
+    }
+
+    fn all(&self) -> Vec<Arc<Upstream>> {
+        self.0.borrow().clone()
+    }
+
+    pub fn status(&self) -> Vec<MasterStatus> {
+        self.all().iter().map(|it| MasterStatus { address: it.address, healthy: it.is_healthy() }).collect()
+    }
+
+    /// A master that failed its check is still tried, last: the check may be what is wrong.
+    async fn connect(&self) -> Option<(TcpStream, Arc<Upstream>)> {
+        let mut candidates = self.all();
+        candidates.sort_by_cached_key(|it| !it.is_healthy());
+        let last = candidates.len().checked_sub(1)?;
+        for (index, upstream) in candidates.into_iter().enumerate() {
+            let limit = if index == last { PATIENT } else { QUICK };
+            match tokio::time::timeout(limit, TcpStream::connect(upstream.address)).await {
+                Ok(Ok(stream)) => return Some((stream, upstream)),
+                _ => upstream.demote(),
+            }
+        }
+        None
+    }
+}
+
+pub async fn serve(pool: &Arc<Pool>, port: u16) {
+    loop {
+        match TcpListener::bind((PROXY_ADDRESS, port)).await {
+            Ok(listener) => return admit(listener, Arc::clone(pool)).await,
+            Err(error) => tracing::warn!("cannot listen on {PROXY_ADDRESS}:{port}, so the kubelet has no API: {error}"),
+        }
+        tokio::time::sleep(PATIENT).await;
+    }
+}
+
+async fn admit(listener: TcpListener, pool: Arc<Pool>) {
+    loop {
+        let Ok((client, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            continue;
+        };
+        let pool = Arc::clone(&pool);
+        tokio::spawn(async move {
+            if let Some((server, upstream)) = pool.connect().await
+                && relay::run(client, server, &upstream)
+                    .await
+                    .is_err_and(|error| error.kind() == std::io::ErrorKind::TimedOut)
+            {
+                upstream.demote();
+            }
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_closed_master_is_passed_over_and_a_removed_one_is_dropped() {
+        let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (front, living, closed) = (bind().await, bind().await, bind().await.local_addr().unwrap());
+        let (address, masters) = (front.local_addr().unwrap(), [closed, living.local_addr().unwrap()]);
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = living.accept().await {
+                tokio::spawn(async move {
+                    let (mut from, mut to) = stream.split();
+                    tokio::io::copy(&mut from, &mut to).await
+                });
+            }
+        });
+        let (pool, files) = (Arc::<Pool>::default(), Files::under("/nonexistent"));
+        tokio::spawn(admit(front, Arc::clone(&pool)));
+        for node in ["a", "b", "c", "d"] {
+            pool.replace(&files, node, &masters);
+            let mut client = TcpStream::connect(address).await.unwrap();
+            client.write_u32(7).await.unwrap();
+            assert_eq!(client.read_u32().await.unwrap(), 7);
+            pool.replace(&files, node, &[closed]);
+            assert!(client.read_u8().await.is_err());
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! One connection through the proxy, and the signs that its master has gone silent.
+
+use std::{
+    io,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{
+        TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
+    sync::Notify,
+};
+
+use super::upstream::Upstream;
+
+/// The kernel ends a connection on which the master has acknowledged nothing for this long, even an idle one.
+const SILENCE: Duration = Duration::from_secs(7);
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(3)).with_interval(Duration::from_secs(1));
+/// A server that hangs still acknowledges. It is checked when a client has had no answer for this long.
+const UNANSWERED: Duration = Duration::from_secs(1);
+
+pub async fn run(mut client: TcpStream, mut server: TcpStream, upstream: &Upstream) -> io::Result<()> {
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    SockRef::from(&server).set_tcp_keepalive(&KEEPALIVE)?;
+    SockRef::from(&server).set_tcp_user_timeout(Some(SILENCE))?;
+
+    let (waiting, asked) = (AtomicBool::new(false), Notify::new());
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let up = pump(from_client, to_server, || {
+        waiting.store(true, Relaxed);
+        asked.notify_one();
+    });
+    let down = pump(from_server, to_client, || waiting.store(false, Relaxed));
+    let suspect = async {
+        loop {
+            asked.notified().await;
+            tokio::time::sleep(UNANSWERED).await;
+            if waiting.load(Relaxed) {
+                upstream.suspect();
+            }
+        }
+    };
+    tokio::select! {
+        outcome = async { tokio::try_join!(up, down) } => outcome.map(drop),
+        () = upstream.dropped() => Ok(()),
+        never = suspect => never,
+    }
+}
+
+async fn pump(mut from: ReadHalf<'_>, mut to: WriteHalf<'_>, seen: impl Fn()) -> io::Result<()> {
+    let mut buffer = vec![0; 32 << 10];
+    loop {
+        let length = from.read(&mut buffer).await?;
+        if length == 0 {
+            return to.shutdown().await;
+        }
+        seen();
+        to.write_all(&buffer[..length]).await?;
+    }
+}

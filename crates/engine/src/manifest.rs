@@ -1,0 +1,35 @@
+//! The pods that this node's files describe.
+
+use kadm_components::Pod;
+use kadm_config::{Component, Master};
+use kadm_host::Files;
+
+use crate::{Result, known_good::KnownGood};
+
+pub fn at(files: &Files, component: Component, path: &str) -> Result<Option<Pod>> {
+    Ok(files.read(path)?.map(|bytes| Pod::parse(component, path, &bytes)).transpose()?)
+}
+
+/// A component's static pod.
+pub fn of(files: &Files, component: Component) -> Result<Option<Pod>> {
+    at(files, component, &component.manifest_path())
+}
+
+/// A component's static pod, or else its known-good spec.
+pub fn or_known_good(files: &Files, component: Component) -> Result<Option<Pod>> {
+    match of(files, component)? {
+        None => Ok(KnownGood::load(files, component)?.map(|good| good.pod)),
+        found => Ok(found),
+    }
+}
+
+/// The files, other than its own credentials, without which another machine could not run this control plane.
+pub fn inputs(files: &Files, master: &Master) -> Result<std::collections::BTreeSet<String>> {
+    let mut paths = std::collections::BTreeSet::new();
+    for component in Component::CONTROL_PLANE {
+        if let Some(pod) = or_known_good(files, component)? {
+            paths.extend(crate::known_good::inputs(files, master, &pod)?);
+        }
+    }
+    Ok(paths)
+}

@@ -1,0 +1,208 @@
+//! Joining a master. etcd comes first, since this master's API server uses only its own member.
+
+mod survey;
+
+use kadm_cluster::Api;
+use kadm_components::{Pod, images};
+use kadm_config::{Component, DnsName, Master, layout};
+use kadm_discovery::{directory, node, service, shared_keys::Shared};
+use kadm_engine::{
+    Plan, Result, Run,
+    cause::Lookout,
+    connect, keystore,
+    quorum::Quorum,
+    record::{MasterRecord, Record},
+};
+use kadm_host::{Files, cri::Origin, now};
+use kadm_lifecycle::membership::Applicant;
+use kadm_manifests::{kubelet, rootless};
+use kadm_selfhost::newcomer;
+
+use super::{Request, discover};
+use crate::{commands::init::record_of, phases::Work, session::Session};
+
+struct Newcomer<'a> {
+    run: &'a Run,
+    request: &'a Request,
+    record: MasterRecord,
+    /// The fetched files that this machine lacks.
+    shared: Shared,
+    /// The machine's files as they will be once it has its keys and certificates.
+    prepared: Files,
+    /// An administrator's client for another master.
+    peer: Api,
+    /// What the other masters run, when they are self-hosted.
+    specs: Option<Vec<Pod>>,
+    /// The plans for the certificates and for the kubeconfigs.
+    credentials: std::cell::RefCell<[Plan; 2]>,
+    stored: Option<&'a Record>,
+}
+
+pub async fn join(session: &Session, request: &Request, stored: Option<&Record>) -> Result<DnsName> {
+    if let Some(old) = stored.and_then(Record::master).filter(|_| session.run.keep_existing) {
+        return session.phase("kubelet", confirm(session, request, old)).await.map(|()| old.master.node.name.clone());
+    }
+    let it = session.phase("discovery", survey::survey(session, request, stored)).await?;
+    let order = [
+        ("preflight", Work::Preflight),
+        ("check-etcd", Work::CheckEtcd),
+        ("download-certs", Work::DownloadKeys),
+        ("certs", Work::Certificates),
+        ("kubeconfig", Work::Kubeconfigs),
+        ("kubelet-start", Work::StartKubelet),
+        ("etcd", Work::JoinEtcd),
+        ("control-plane", Work::Manifests),
+        ("wait-control-plane", Work::WaitForControlPlane),
+        ("kubelet-wait-bootstrap", Work::WaitForRegistration),
+        ("mark-control-plane", Work::Mark),
+    ];
+    for (name, work) in order.into_iter().filter(|(_, work)| request.has(*work)) {
+        session.phase(name, it.perform(work)).await?;
+    }
+    Ok(it.record.master.node.name)
+}
+
+async fn confirm(session: &Session, request: &Request, record: &MasterRecord) -> Result<()> {
+    let (run, master) = (&session.run, &record.master);
+    discover::check_is_same(session, request, &master.node).await?;
+    kubelet::start(run, run.apply(kubelet::master_files(master)?).await?).await?;
+    if master.cluster.kadm.agent {
+        kadm_agent::install::service(run).await?;
+    }
+    kadm_manifests::wait_for_control_plane(run, master).await?;
+    let api = connect::or_absent(run, connect::local(&run.files, master, layout::ADMIN_CONF)).await?;
+    let specs = if record.self_hosted { newcomer::running_specs(&api).await? } else { None };
+    take_place(run, &api, master, specs.as_deref()).await
+}
+
+/// Marks a master that serves, and puts it into the workloads and the lists.
+pub async fn take_place(run: &Run, api: &Api, master: &Master, specs: Option<&[Pod]>) -> Result<()> {
+    node::mark(run, api, master).await?;
+    if master.cluster.kadm.agent {
+        directory::publish(run, api, master).await?;
+        kadm_agent::install::on_master(run, api, master, now()).await?;
+    }
+    if let Some(specs) = specs {
+        newcomer::enter(run, api, master, specs).await?;
+    }
+    if master.cluster.kadm.agent && master.cluster.kadm.discovery_service {
+        service::deploy(run, api, master).await?;
+    }
+    directory::follow(run, api, master, &[], now()).await
+}
+
+impl Newcomer<'_> {
+    async fn perform(&self, work: Work) -> Result<()> {
+        let (run, master) = (self.run, &self.record.master);
+        let (cluster, node) = (&master.cluster, &master.node);
+        if !matches!(work, Work::Preflight | Work::CheckEtcd) && !self.stored.is_some_and(|record| record.finished) {
+            run.apply(record_of(&self.record, false).plan()).await?;
+        }
+        match work {
+            Work::Preflight => self.preflight().await,
+            Work::CheckEtcd if cluster.local_etcd().is_some() => {
+                Applicant::new(run, &self.peer, master).await?.check(&self.prepared).await
+            }
+            Work::DownloadKeys => run.apply(survey::plan_of(&self.shared)).await.map(drop),
+            Work::Certificates | Work::Kubeconfigs => {
+                let plan = std::mem::take(&mut self.credentials.borrow_mut()[usize::from(work == Work::Kubeconfigs)]);
+                run.apply(plan).await.map(drop)
+            }
+            Work::StartKubelet => {
+                run.apply(kubelet::master_files(master)?).await?;
+                run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
+                // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
+                let waits = self.request.has(Work::JoinEtcd) && cluster.local_etcd().is_some();
+                if waits { Ok(()) } else { kubelet::start(run, false).await }
+            }
+            Work::JoinEtcd if cluster.local_etcd().is_some() => self.join_etcd().await,
+            Work::Manifests => match &self.specs {
+                Some(specs) => {
+                    newcomer::inherit(run, master, specs).await?;
+                    kadm_agent::install::on_master(run, &self.peer, master, now()).await
+                }
+                None => self.write_pods(&Component::CONTROL_PLANE, Vec::new()).await.map(drop),
+            },
+            Work::WaitForControlPlane => match &self.specs {
+                Some(specs) => newcomer::wait_until_served(run, master, specs).await,
+                None => kadm_manifests::wait_for_control_plane(run, master).await,
+            },
+            Work::WaitForRegistration => {
+                kubelet::lookout(node).await?.during(node::wait_until_registered(run, &self.peer, node)).await?;
+                node::annotate(run, &self.peer, cluster, node).await
+            }
+            Work::Mark => {
+                take_place(run, &self.peer, master, self.specs.as_deref()).await?;
+                self.warn_of_an_even_count().await;
+                run.apply(record_of(&self.record, true).plan()).await.map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn preflight(&self) -> Result<()> {
+        let master = &self.record.master;
+        let (cluster, node) = (&master.cluster, &master.node);
+        node::check_name(&self.peer, node).await?;
+        let candidate = kadm_preflight::Candidate {
+            cluster,
+            node,
+            master: Some(master),
+            proxy_port: None,
+            resumed: self.stored.is_some(),
+            own_etcd_folder: self.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
+        };
+        let mut prepared = self.run.clone();
+        prepared.files = self.prepared.clone();
+        kadm_preflight::check(&prepared, &candidate).await?;
+        let image = |component| {
+            let spec = self.specs.iter().flatten().find(|pod| pod.component() == component);
+            spec.map_or_else(|| images::of(cluster, component), |pod| pod.image().into())
+        };
+        let wanted = master.components().into_iter().map(image).chain([images::pause(cluster)]);
+        kadm_preflight::pull_images(self.run, node, wanted.collect()).await
+    }
+
+    async fn write_pods(&self, components: &[Component], etcd_peers: Vec<String>) -> Result<Vec<Pod>> {
+        let (run, master) = (self.run, &self.record.master);
+        let mut situation = keystore::situation(&run.files, master);
+        (situation.accounts, situation.etcd_peers) = (rootless::accounts(&run.files, master)?, etcd_peers);
+        let pods = kadm_manifests::pods(master, components, &situation)?;
+        if let Some(accounts) = &situation.accounts {
+            run.apply(rootless::plan(master, accounts, components)).await?;
+        }
+        run.apply(kadm_manifests::plan(master, &pods)).await.map(|_| pods)
+    }
+
+    async fn join_etcd(&self) -> Result<()> {
+        let (run, master) = (self.run, &self.record.master);
+        let applicant = Applicant::new(run, &self.peer, master).await?;
+        let (peers, since) = (applicant.enrol().await?, now());
+        let joined = async {
+            // Restarting a member that votes would cost a cluster of two its quorum.
+            let pods = match kadm_engine::manifest::of(&run.files, Component::Etcd)? {
+                Some(pod) if applicant.has_data() => vec![pod],
+                _ => self.write_pods(&[Component::Etcd], peers).await?,
+            };
+            kubelet::start(run, false).await?;
+            applicant.promote(&mut Lookout::new(&master.node, since, Origin::Static, &pods)).await
+        };
+        let outcome = joined.await;
+        if outcome.is_err()
+            && let Err(error) = applicant.withdraw().await
+        {
+            run.warn(format!("this master may still be a learner in etcd: {}", error.0.message));
+        }
+        outcome
+    }
+
+    async fn warn_of_an_even_count(&self) {
+        let (run, master) = (self.run, &self.record.master);
+        if master.cluster.local_etcd().is_some()
+            && let Ok(quorum) = Quorum::survey(&run.files, master, &[]).await
+            && quorum.seats.len() == 2
+        {
+            run.warn("etcd has two members now, and stops if either fails; join a third master");
+        }
+    }
+}

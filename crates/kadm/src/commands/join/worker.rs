@@ -1,0 +1,157 @@
+//! Joining a worker.
+
+use std::net::SocketAddr;
+
+use kadm_components::{certificates::kubelet_profile, images};
+use kadm_config::{
+    DnsName, Endpoint,
+    kubeconfig::{Kubeconfig, Source},
+    layout,
+};
+use kadm_discovery::{directory, enrol::enrol, node};
+use kadm_engine::{
+    Result, Run, connect, keystore,
+    masters::MasterList,
+    record::{Record, Role, WorkerRecord},
+};
+use kadm_manifests::kubelet;
+
+use super::{
+    Request,
+    discover::{self, Found, QUICK_PATIENCE},
+};
+use crate::{cli::Persona, phases::Work, session::Session};
+
+pub async fn join(session: &Session, request: &Request, record: Option<&Record>) -> Result<DnsName> {
+    let run = &session.run;
+    if let Some(Record { role: Role::Worker(worker), .. }) = record.filter(|_| run.keep_existing) {
+        let confirm = async {
+            discover::check_is_same(session, request, &worker.node).await?;
+            let changed = run.apply(kubelet::worker_files(&worker.cluster, &worker.node)?).await?;
+            start(run, worker, changed).await?;
+            wait_until_registered(run, worker).await
+        };
+        return session.phase("kubelet", confirm).await.map(|()| worker.node.name.clone());
+    }
+
+    let discovered = async {
+        let found = discover::discover(session, request).await?;
+        let masters = if found.cluster.uses_local_proxy() { directory::members(&found.api).await? } else { Vec::new() };
+        Ok((found, MasterList { masters }))
+    };
+    let (found, masters) = session.phase("discovery", discovered).await?;
+    let proxy_port = masters.masters.first().map(SocketAddr::port);
+    let mut worker = WorkerRecord { cluster: found.cluster.clone(), node: found.node.clone(), proxy_port };
+    worker.cluster.kadm.agent &= proxy_port.is_some();
+    if request.has(Work::Preflight) {
+        session.phase("preflight", preflight(run, &found, &worker, record.is_some())).await?;
+    }
+    let work = async {
+        if request.has(Work::StartKubelet) {
+            let changed = write_files(run, request, &found, &worker, &masters).await?;
+            start(run, &worker, changed).await?;
+        }
+        if request.has(Work::WaitForRegistration) || !request.whole {
+            wait_until_registered(run, &worker).await?;
+            run.apply(record_of(&worker, true).plan()).await?;
+        }
+        Ok(())
+    };
+    if request.has(Work::StartKubelet) || request.has(Work::WaitForRegistration) {
+        session.phase(if session.args.persona == Persona::Kubeadm { "kubelet-start" } else { "kubelet" }, work).await?;
+    }
+    Ok(worker.node.name.clone())
+}
+
+fn record_of(worker: &WorkerRecord, finished: bool) -> Record {
+    Record { finished, role: Role::Worker(worker.clone().into()) }
+}
+
+async fn preflight(run: &Run, found: &Found, worker: &WorkerRecord, resumed: bool) -> Result<()> {
+    let WorkerRecord { cluster, node, proxy_port } = worker;
+    node::check_name(&found.api, node).await?;
+    let candidate = kadm_preflight::Candidate {
+        cluster,
+        node,
+        master: None,
+        proxy_port: *proxy_port,
+        resumed,
+        own_etcd_folder: None,
+    };
+    kadm_preflight::check(run, &candidate).await?;
+    kadm_preflight::pull_images(run, node, vec![images::pause(cluster)]).await
+}
+
+/// Gets the node's certificate, and then writes every file. It says whether one has changed.
+async fn write_files(
+    run: &Run,
+    request: &Request,
+    found: &Found,
+    worker: &WorkerRecord,
+    masters: &MasterList,
+) -> Result<bool> {
+    let (WorkerRecord { cluster, node, proxy_port }, ca) = (worker, &found.trusted.ca);
+    let mut plan = record_of(worker, false).plan();
+    let client_ca = cluster.kubelet.0["authentication"]["x509"]["clientCAFile"].as_str();
+    let mut ca_paths: Vec<_> = [request.documents.join.ca_cert_path.as_str()].into_iter().chain(client_ca).collect();
+    ca_paths.dedup();
+    for (index, path) in ca_paths.into_iter().enumerate() {
+        match keystore::bundle(&run.files, path)? {
+            None => drop(plan.certificate(path, ca.pem())),
+            Some(old) if index == 0 && old.pinned(&ca.pins()).is_none() => {
+                return Err(keystore::refusal(path)("it is another cluster's CA"));
+            }
+            Some(_) => {}
+        }
+    }
+    plan.0.extend(kubelet::worker_files(cluster, node)?.0);
+    plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
+
+    let route = |config: Kubeconfig| match proxy_port {
+        Some(port) => Kubeconfig {
+            server: Endpoint::from(SocketAddr::from((layout::PROXY_ADDRESS, *port))).url(),
+            tls_server_name: Some(layout::API_SERVER_NAME.into()),
+            ..config
+        },
+        None => config,
+    };
+    // An earlier run, or the keeper of an external CA, may have left a certificate that will do.
+    let own = keystore::valid_identity(&run.files, layout::KUBELET_CONF, ca, kadm_host::now());
+    if own.is_some_and(|own| own.first().profile.common_name == kubelet_profile(&node.name).common_name) {
+        let config = connect::kubeconfig(&run.files, layout::KUBELET_CONF)?;
+        if route(config.clone()) != config {
+            plan.secret(layout::KUBELET_CONF, route(config).to_yaml());
+        }
+    } else {
+        let blank = Kubeconfig {
+            cluster_name: cluster.config.cluster_name.clone(),
+            server: found.trusted.advertised.clone(),
+            authority: Some(Source::Inline(ca.pem())),
+            ..Kubeconfig::default()
+        };
+        let config = enrol(run, &found.api, node, route(blank)).await?;
+        match config.certificate {
+            Some(_) => plan.0.extend(kubelet::rotating(node, config)?.0),
+            None => drop(plan.secret(layout::KUBELET_CONF, config.to_yaml())),
+        }
+    }
+    run.apply(plan).await
+}
+
+async fn start(run: &Run, worker: &WorkerRecord, changed: bool) -> Result<()> {
+    if worker.cluster.kadm.agent {
+        kadm_agent::install::service(run).await?;
+    }
+    kubelet::start(run, changed).await
+}
+
+async fn wait_until_registered(run: &Run, WorkerRecord { cluster, node, .. }: &WorkerRecord) -> Result<()> {
+    if run.dry_run {
+        return Ok(());
+    }
+    let mut lookout = kubelet::lookout(node).await?;
+    kubelet::wait_until_healthy(run, cluster, node, &mut lookout).await?;
+    let api = connect::from_file(&run.files, layout::KUBELET_CONF)?.with_patience(QUICK_PATIENCE);
+    lookout.during(node::wait_until_registered(run, &api, node)).await?;
+    node::annotate(run, &api, cluster, node).await
+}

@@ -1,0 +1,249 @@
+//! A master's way into etcd and out of it. No step here lowers the number of healthy voters below a majority.
+
+use std::time::Duration;
+
+use kadm_cluster::{
+    Api,
+    etcd::{Change, Member},
+    pods,
+};
+use kadm_components::etcd::{ADVERTISED_URLS, peer_url};
+use kadm_config::{Component, DnsName, Master};
+use kadm_engine::{
+    Error, Kind, Plan, Progress, Result, Run, Step,
+    cause::Lookout,
+    quorum::{self, Quorum, Seat},
+};
+use kadm_host::Files;
+use serde_json::Value;
+
+/// A member that is silent for this long is not merely busy.
+const SILENCE: Duration = Duration::from_secs(8);
+/// etcd refuses changes for seconds at a time, and each try is several new connections.
+const PAUSE: Duration = Duration::from_millis(300);
+
+/// A master that is on its way into etcd.
+pub struct Applicant<'a> {
+    run: &'a Run,
+    master: &'a Master,
+    members: Vec<String>,
+}
+
+impl<'a> Applicant<'a> {
+    /// Finds the members by their pods, as kubeadm does.
+    pub async fn new(run: &'a Run, api: &Api, master: &'a Master) -> Result<Self> {
+        let pods = api.list::<Value>(&pods::labelled("component=etcd")).await?;
+        let urls = pods.iter().filter_map(|pod| pod["metadata"]["annotations"][ADVERTISED_URLS].as_str());
+        Ok(Self { run, master, members: urls.flat_map(|urls| urls.split(',')).map(str::to_owned).collect() })
+    }
+
+    async fn survey(&self, files: &Files) -> Result<Quorum> {
+        Quorum::survey(files, self.master, &self.members).await
+    }
+
+    fn data(&self) -> String {
+        self.master.cluster.local_etcd().map(|etcd| etcd.data_dir.child("member")).unwrap_or_default()
+    }
+
+    pub fn has_data(&self) -> bool {
+        self.run.files.exists(self.data())
+    }
+
+    /// Refuses what etcd would refuse, or what would leave it worse off. `files` holds the credentials.
+    pub async fn check(&self, files: &Files) -> Result<()> {
+        let give_up = tokio::time::Instant::now() + SILENCE;
+        loop {
+            let error = match self.survey(files).await {
+                Ok(quorum) => match self.obstacle(&quorum) {
+                    None => return Ok(()),
+                    Some(error) => error,
+                },
+                Err(error) => error.remedy("open TCP ports 2379 and 2380 between the masters"),
+            };
+            if error.0.kind == Kind::Input || tokio::time::Instant::now() > give_up {
+                return Err(error);
+            }
+            tokio::time::sleep(PAUSE).await;
+        }
+    }
+
+    fn obstacle(&self, quorum: &Quorum) -> Option<Error> {
+        let (own, has_data) = (quorum.own(self.master), self.has_data());
+        let remove = |name: &str| format!("run `kadm node remove {name}` on a living master, then join again");
+        let is_forerunner = |seat: &&Seat| match own {
+            Some(own) if own.member.id == seat.member.id => !has_data && !own.member.is_learner,
+            _ => seat.member.name == self.master.node.name.as_str(),
+        };
+        if let Some(seat) = quorum.seats.iter().find(is_forerunner) {
+            let message =
+                format!("etcd still has a member, {}, with this machine's name or address", seat.member.label());
+            return Some(Error::input(message).remedy(remove(seat.member.label())));
+        }
+        match (own, quorum.silent().first()) {
+            (None, _) if has_data => Some(
+                Error::input(format!("{} holds data, but etcd has no such member", self.data()))
+                    .remedy("run `kadm reset`, then join again"),
+            ),
+            (None, Some(silent)) => Some(
+                Error::new(Kind::Cluster, format!("etcd takes no new member while {silent} does not answer"))
+                    .remedy(format!("bring it back; or, if it is gone for good, {}", remove(silent))),
+            ),
+            _ => None,
+        }
+    }
+
+    /// Makes this master a learner, unless it is a member, and gives every member as `name=URL`.
+    pub async fn enrol(&self) -> Result<Vec<String>> {
+        let (run, own_url) = (self.run, peer_url(self.master));
+        let mut peers = vec![format!("{}={own_url}", self.master.node.name)];
+        // etcd takes one learner at a time, so masters that join together take turns here.
+        run.wait("a place in etcd", self.master.node.timeouts.etcd_call.0, async || {
+            let quorum = match self.survey(&run.files).await {
+                Ok(quorum) => quorum,
+                Err(error) => return Ok(Progress::Pending(error.0.message)),
+            };
+            let change = match (quorum.own(self.master), quorum.seats.iter().find(|seat| seat.member.is_learner)) {
+                // A learner that has run and lost its data would crash at the leader's first message.
+                (Some(Seat { member, .. }), _) if member.is_learner && !member.name.is_empty() && !self.has_data() => {
+                    Change::Remove(member.clone())
+                }
+                (Some(own), _) => {
+                    let others = quorum.seats.iter().map(|seat| &seat.member).filter(|other| other.id != own.member.id);
+                    peers.extend(others.flat_map(|it| it.peer_urls.iter().map(|url| format!("{}={url}", it.name))));
+                    return Ok(Progress::Done);
+                }
+                (None, Some(Seat { member, .. })) => {
+                    tokio::time::sleep(PAUSE).await;
+                    let other = member.label();
+                    return Ok(Progress::Pending(format!(
+                        "{other} is joining; if that join was given up, run `kadm node remove {other}` on a master"
+                    )));
+                }
+                (None, None) => Change::AddLearner(own_url.clone()),
+            };
+            let reason = ask_leader(run, &quorum, change).await.err().map(|error| error.0.message);
+            Ok(Progress::Pending(reason.unwrap_or("the learner is not listed yet".into())))
+        })
+        .await?;
+        Ok(peers)
+    }
+
+    /// Waits until the learner has caught up, which etcd itself judges, and gives it its vote.
+    pub async fn promote(&self, lookout: &mut Lookout) -> Result<()> {
+        let run = self.run;
+        run.wait("this etcd member to catch up", self.master.node.timeouts.etcd_call.0, async || {
+            lookout.check().await?;
+            let quorum = match self.survey(&run.files).await {
+                Ok(quorum) => quorum,
+                Err(error) => return Ok(Progress::Pending(error.0.message)),
+            };
+            match quorum.own(self.master) {
+                None => Err(Error::new(Kind::Cluster, "this master's etcd member was removed while it joined")),
+                // A new cluster's log is so short that etcd would promote a learner that has never run.
+                Some(own) if !own.is_healthy() => {
+                    tokio::time::sleep(PAUSE).await;
+                    Ok(Progress::Pending("it has no leader; open TCP port 2380 between the masters".into()))
+                }
+                Some(own) if own.member.is_learner => {
+                    Ok(Progress::of(ask_leader(run, &quorum, Change::Promote(own.member.clone())).await))
+                }
+                Some(_) => Ok(Progress::Done),
+            }
+        })
+        .await
+    }
+
+    /// Gives the learner's place up after a failure, so that it blocks no other master. A voter stays.
+    pub async fn withdraw(&self) -> Result<()> {
+        let quorum = self.survey(&self.run.files).await?;
+        let Some(own) = quorum.own(self.master).filter(|own| own.member.is_learner) else { return Ok(()) };
+        ask_leader(self.run, &quorum, Change::Remove(own.member.clone())).await?;
+        self.run.apply(Step::Absent(Component::Etcd.manifest_path().into())).await?;
+        crate::reset::remove_pods(self.run, &self.master.node.cri_socket, |name| name.starts_with("etcd-")).await?;
+        self.run.apply(Plan::from(Step::Absent(self.data().into()))).await.map(drop)
+    }
+}
+
+async fn ask_leader(run: &Run, quorum: &Quorum, change: Change) -> Result<()> {
+    let outcome = match quorum.leader().and_then(Seat::client) {
+        Some(leader) => run.apply_to(&leader.0.clone().with_deadline(SILENCE), Step::Etcd(change)).await.map(drop),
+        None => Err(Error::new(Kind::Cluster, "etcd has no leader")),
+    };
+    if outcome.is_err() {
+        tokio::time::sleep(PAUSE).await;
+    }
+    outcome
+}
+
+/// Refuses to let this master go when the members that stay would have no majority.
+pub async fn check_leaving(files: &Files, master: &Master) -> Result<()> {
+    let refusal = |message: String| {
+        Error::new(Kind::Cluster, format!("{message}, so resetting this master would break etcd's quorum")).remedy(
+            "bring them back, or remove them with `kadm node remove`; to reset all the same, give --break-quorum",
+        )
+    };
+    let quorum = match Quorum::survey(files, master, &[]).await {
+        Ok(quorum) => quorum,
+        Err(error) if error.0.kind == Kind::Cluster && quorum::known_urls(files, master).len() > 1 => {
+            return Err(refusal("neither this master's etcd member nor any other answers".into()));
+        }
+        // A lone master that is broken is the usual reason for a reset.
+        Err(_) => return Ok(()),
+    };
+    match quorum.own(master).filter(|own| !own.member.is_learner && quorum.voters().count() > 1) {
+        Some(own) if quorum.tolerance().and(quorum.tolerance_without(&own.member)).is_none() => {
+            Err(refusal(format!("these etcd members do not answer: {}", quorum.silent().join(", "))))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Lets another member lead, if this one does, so that stopping it costs no election.
+pub async fn step_down(run: &Run, quorum: &Quorum, member: &Member) -> Result<()> {
+    match quorum.other_than(member).filter(|_| quorum.leader().is_some_and(|leader| leader.member.id == member.id)) {
+        Some(next) => ask_leader(run, quorum, Change::Lead(next.member.clone())).await,
+        None => Ok(()),
+    }
+}
+
+pub fn no_quorum() -> Error {
+    Error::new(Kind::Cluster, "etcd has lost its quorum")
+        .remedy("bring the other masters back, or restore a snapshot with `kadm etcd restore`")
+}
+
+/// Removes a member, unless it is the only voter.
+pub async fn remove(run: &Run, master: &Master, quorum: &Quorum, member: &Member) -> Result<()> {
+    if quorum.voters().all(|seat| seat.member.id == member.id) {
+        return Ok(());
+    }
+    let other = quorum.other_than(member).and_then(Seat::client).ok_or_else(no_quorum)?;
+    step_down(run, quorum, member).await.unwrap_or_else(|error| run.warn(error.0.message));
+    let client = other.0.clone().with_patience(master.node.timeouts.etcd_call.0);
+    match run.apply_to(&client, Step::Etcd(Change::Remove(member.clone()))).await {
+        // A try that timed out may have worked.
+        Err(error) if !error.0.message.contains("member not found") => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// The seat of the node with this name, or with one of these addresses.
+pub fn seat_of<'a>(quorum: &'a Quorum, name: &str, addresses: &[std::net::IpAddr]) -> Option<&'a Seat> {
+    let is_at = |url: &String| {
+        let address = url.split_once("://").and_then(|(_, rest)| rest.parse::<std::net::SocketAddr>().ok());
+        address.is_some_and(|address| addresses.contains(&address.ip()))
+    };
+    let by_name = quorum.seats.iter().find(|seat| seat.member.label() == name);
+    by_name.or_else(|| {
+        quorum.seats.iter().find(|seat| seat.member.name.is_empty() && seat.member.peer_urls.iter().any(is_at))
+    })
+}
+
+/// Deletes a Node, and at once its pods in `kube-system`, which a replacement of the same name would take for its own.
+pub async fn forget_node(run: &Run, api: &Api, name: &DnsName) -> Result<()> {
+    run.apply_to(api, Step::NoObject(kadm_cluster::Locator::node(name))).await?;
+    let list = format!("/api/v1/namespaces/kube-system/pods?fieldSelector=spec.nodeName%3D{name}");
+    let pods = api.list::<Value>(&list).await?;
+    let names = pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str());
+    let plan: Plan = names.map(|name| Step::NoDeadPod(kadm_cluster::Locator::system("Pod", name))).collect();
+    run.apply_to(api, plan).await.map(drop)
+}
