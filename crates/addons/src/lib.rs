@@ -3,6 +3,7 @@
 //! This crate is internal to kadm. It leaves the pod network to the user.
 
 pub mod assets;
+pub mod change;
 pub mod coredns;
 pub mod kube_proxy;
 

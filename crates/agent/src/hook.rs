@@ -66,7 +66,7 @@ async fn answer(shared: &Shared, request: Request<Incoming>) -> Result<Response<
         let mut released = post.released.subscribe();
         let _ = tokio::time::timeout(LONGEST_HOLD, released.wait_for(|released| *released >= ticket)).await;
     } else if path == "/metrics" {
-        *response.body_mut() = metrics::render(&shared.status()).into();
+        *response.body_mut() = (metrics::render(&shared.status()) + &metrics::certificates(shared)).into();
         response.headers_mut().insert("content-type", http::HeaderValue::from_static("text/plain; version=0.0.4"));
     } else {
         *response.status_mut() = StatusCode::NOT_FOUND;

@@ -46,8 +46,17 @@ fn unit() -> String {
     )
 }
 
-fn rights() -> Vec<Value> {
+fn rights(master: &Master) -> Vec<Value> {
     let agents = [group(GROUP)];
+    let mut everywhere = vec![rule("", &["nodes"], &[], &["list", "watch"])];
+    if master.cluster.kubelet.requests_serving_certificate() {
+        let on = |resource, names: &[&str], verbs: &[&str]| rule("certificates.k8s.io", &[resource], names, verbs);
+        everywhere.extend([
+            on("certificatesigningrequests", &[], &["list", "watch"]),
+            on("certificatesigningrequests/approval", &[], &["patch"]),
+            on("signers", &["kubernetes.io/kubelet-serving"], &["approve"]),
+        ]);
+    }
     let slices =
         rule("discovery.k8s.io", &["endpointslices"], &[], &["get", "list", "watch", "create", "patch", "delete"]);
     let leases = [Component::ControllerManager.name(), Component::Scheduler.name()];
@@ -68,7 +77,7 @@ fn rights() -> Vec<Value> {
             &[rule("", &["configmaps"], &["cluster-info"], &["get", "patch"])],
             &agents,
         ),
-        grant(None, "kadm:agent", &[rule("", &["nodes"], &[], &["list", "watch"])], &agents),
+        grant(None, "kadm:agent", &everywhere, &agents),
     ]
     .concat()
 }
@@ -103,7 +112,7 @@ fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
 pub async fn on_master(run: &Run, api: &Api, master: &Master, now: Timestamp) -> Result<()> {
     let run = run.replacing();
     let mut plan = identity(&run, master, now)?;
-    plan.0.extend(Plan::objects(rights()).0);
+    plan.0.extend(Plan::objects(rights(master)).0);
     run.apply_to(api, plan).await?;
     service(&run).await
 }
@@ -119,9 +128,21 @@ pub async fn service(run: &Run) -> Result<()> {
     });
     plan.file(layout::AGENT_UNIT_FILE, unit(), Mode::Public).push(Step::Service(Verb::Enable, AGENT_UNIT));
     let changed = run.apply(plan).await?;
+    if let Some(source) = process::own_path().filter(|path| path != std::path::Path::new(AGENT_BINARY)) {
+        run.apply(Step::Link { path: layout::AGENT_SOURCE.into(), target: source.display().to_string() }).await?;
+    }
     let running = systemd::unit(AGENT_UNIT).await?;
     if changed || running.state != State::Running || run.files.changed(AGENT_BINARY) > running.started {
-        run.apply(Step::Service(Verb::Restart, AGENT_UNIT)).await?;
+        return restart(&run).await;
     }
+    wait_until_up(&run).await
+}
+
+pub async fn restart(run: &Run) -> Result<()> {
+    run.apply(Step::Service(Verb::Restart, AGENT_UNIT)).await?;
+    wait_until_up(run).await
+}
+
+async fn wait_until_up(run: &Run) -> Result<()> {
     run.wait("the agent", Duration::from_secs(20), async || Ok(Progress::of(agent::status().await))).await
 }

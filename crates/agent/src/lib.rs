@@ -18,6 +18,7 @@ mod shared;
 mod slice;
 mod standby;
 mod supervisor;
+mod update;
 mod usable;
 
 use std::{sync::Arc, time::Duration};
@@ -89,6 +90,7 @@ pub async fn serve(chores: impl AsyncFnOnce(&Run, &Record)) -> Result<()> {
     tokio::select! {
         _ = async { tokio::join!(master_duties, worker_duties, chores(&shared.run, &record)) } => {}
         () = hook::serve(&shared) => {}
+        () = update::follow(&shared) => {}
         () = control::serve(socket, &shared) => {}
         _ = terminate.recv() => tracing::info!("stopping"),
     }

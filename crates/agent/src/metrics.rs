@@ -1,6 +1,11 @@
 //! The agent's status in Prometheus' text format.
 
-use kadm_engine::agent::{ComponentStatus, Server, Status};
+use kadm_engine::{
+    agent::{ComponentStatus, Server, Status},
+    expiry::{self, Expiry},
+};
+
+use crate::shared::Shared;
 
 fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) -> String {
     let samples: String = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n")).collect();
@@ -52,4 +57,20 @@ pub fn render(status: &Status) -> String {
         ),
     ]
     .concat()
+}
+
+pub fn certificates(shared: &Shared) -> String {
+    let Some(master) = &shared.master else { return String::new() };
+    let all: Vec<_> =
+        expiry::each(&shared.run.files, master).into_iter().flatten().filter(|it| it.ends.is_some()).collect();
+    let each = |value: fn(&Expiry) -> u64| all.iter().map(move |it| (format!("{{name=\"{}\"}}", it.name), value(it)));
+    let ends = each(|it| it.ends.map_or(0, |end| end.as_second().unsigned_abs()));
+    let warnings = each(|it| it.warning(true, kadm_host::now()).is_some().into());
+    family("kadm_certificate_expiry_timestamp_seconds", "gauge", "When the certificate ends.", ends)
+        + &family(
+            "kadm_certificate_needs_attention",
+            "gauge",
+            "Whether the agent cannot renew it, and its end is near.",
+            warnings,
+        )
 }

@@ -37,6 +37,7 @@ pub struct Post {
 pub struct Shared {
     pub run: Run,
     pub node: kadm_config::DnsName,
+    pub master: Option<Master>,
     pub runtime: Runtime,
     pub started: jiff::Timestamp,
     /// None until the runtime has answered once.
@@ -78,6 +79,7 @@ impl Shared {
             Arc::new(Self {
                 run,
                 node: record.node().name.clone(),
+                master: record.master().map(|record| record.master.clone()),
                 started: kadm_host::now(),
                 runtime: Runtime::at(&record.node().cri_socket),
                 containers: watch::Sender::new(None),

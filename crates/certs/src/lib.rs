@@ -5,6 +5,7 @@
 
 mod kubeconfigs;
 mod pki;
+pub mod renewal;
 mod requests;
 
 pub use kubeconfigs::{UserCredential, kubeconfigs, user_kubeconfig};

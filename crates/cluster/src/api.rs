@@ -17,6 +17,8 @@ const MAX_ANSWER: usize = 256 << 20;
 pub enum Patch {
     Merge,
     Strategic,
+    /// A list of operations, as in RFC 6902.
+    Json,
     /// Server-side apply.
     Apply,
 }
@@ -152,6 +154,7 @@ impl Api {
         let content_type = match kind {
             Patch::Merge => "application/merge-patch+json",
             Patch::Strategic => "application/strategic-merge-patch+json",
+            Patch::Json => "application/json-patch+json",
             Patch::Apply => "application/apply-patch+yaml",
         };
         let force = if matches!(kind, Patch::Apply) { "&force=true" } else { "" };

@@ -1,9 +1,14 @@
 //! etcd, through the JSON gateway that every member serves beside gRPC.
 
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::json;
+use std::time::Duration;
 
-use crate::{Api, Result};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use futures::{AsyncBufReadExt, StreamExt};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use crate::{Api, Error, Result};
 
 #[derive(Clone)]
 pub struct Etcd(pub Api);
@@ -65,6 +70,7 @@ impl Member {
     }
 }
 
+#[derive(Clone)]
 pub enum Change {
     /// Takes the new member's peer URL.
     AddLearner(String),
@@ -72,6 +78,12 @@ pub enum Change {
     Remove(Member),
     /// Only the leader can grant this.
     Lead(Member),
+    /// Drops the history before a revision.
+    Compact(u64),
+    /// This goes to the member itself.
+    Defragment(Member),
+    /// Clears the space alarm of the member with this id.
+    Disarm(u64),
 }
 
 impl Etcd {
@@ -89,7 +101,40 @@ impl Etcd {
             Change::Promote(member) => ("cluster/member/promote", json!({"ID": member.id.to_string()})),
             Change::Remove(member) => ("cluster/member/remove", json!({"ID": member.id.to_string()})),
             Change::Lead(member) => ("maintenance/transfer-leadership", json!({"targetID": member.id.to_string()})),
+            Change::Compact(revision) => ("kv/compaction", json!({"revision": revision.to_string(), "physical": true})),
+            Change::Defragment(_) => ("maintenance/defragment", json!({})),
+            Change::Disarm(id) => {
+                ("maintenance/alarm", json!({"action": "DEACTIVATE", "memberID": id.to_string(), "alarm": "NOSPACE"}))
+            }
         };
         self.0.post(&format!("/v3/{path}"), &body).await.map(|_: IgnoredAny| ())
+    }
+
+    /// The ids of the members that have run out of space.
+    pub async fn space_alarms(&self) -> Result<Vec<u64>> {
+        let answer: Value = self.0.post("/v3/maintenance/alarm", &json!({"action": "GET"})).await?;
+        let alarms = answer["alarms"].as_array().into_iter().flatten().filter(|alarm| alarm["alarm"] == "NOSPACE");
+        Ok(alarms.filter_map(|alarm| alarm["memberID"].as_str()?.parse().ok()).collect())
+    }
+
+    /// Hands a snapshot to `write`, part by part. It ends with the SHA-256 of all before it.
+    pub async fn snapshot<E: From<Error>>(
+        &self,
+        silence: Duration,
+        mut write: impl FnMut(&[u8]) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
+        const PATH: &str = "/v3/maintenance/snapshot";
+        let lost = |cause: &dyn std::fmt::Display| self.0.unreachable(format!("the snapshot broke off: {cause}"));
+        let client = self.0.client.as_ref().ok_or_else(|| lost(&"there is no etcd"))?;
+        let request = http::Request::post(PATH).body(b"{}".to_vec()).map_err(|error| lost(&error))?;
+        let stream = timeout(silence, client.request_stream(request)).await.map_err(|error| lost(&error))?;
+        let mut lines = std::pin::pin!(stream.map_err(|error| lost(&error))?.lines());
+        while let Some(line) = timeout(silence, lines.next()).await.map_err(|error| lost(&error))? {
+            let part: Value =
+                serde_json::from_str(&line.map_err(|error| lost(&error))?).map_err(|error| lost(&error))?;
+            let blob = part["result"]["blob"].as_str().ok_or_else(|| lost(&part["error"]["message"]))?;
+            write(&STANDARD.decode(blob).map_err(|error| lost(&error))?)?;
+        }
+        Ok(())
     }
 }

@@ -9,6 +9,7 @@ pub mod etcd;
 pub mod handover;
 pub mod images;
 pub mod kubelet;
+pub mod merge;
 mod pod;
 pub mod rbac;
 pub mod rootless;

@@ -105,6 +105,11 @@ impl Pod {
         }
     }
 
+    /// Makes it a new pod to the kubelet, with nothing else changed.
+    pub fn mark_restarted(&mut self, when: impl std::fmt::Display) {
+        self.json["metadata"]["annotations"][crate::merge::RESTARTED] = when.to_string().into();
+    }
+
     /// The address that the component binds, unless it binds them all.
     pub fn specific_address(&self) -> Option<IpAddr> {
         self.flag("bind-address")?.parse().ok().filter(|address: &IpAddr| !address.is_unspecified())

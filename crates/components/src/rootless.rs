@@ -19,6 +19,7 @@ pub struct Accounts {
 }
 
 /// A file or a folder that a component must be able to use.
+#[derive(Clone)]
 pub struct Ownership {
     pub path: String,
     pub user: u32,

@@ -45,6 +45,10 @@ impl KubeletConfig {
         Self(Kind::Kubelet.document(&fill(given.clone().into(), defaults)))
     }
 
+    pub fn requests_serving_certificate(&self) -> bool {
+        self.0["serverTLSBootstrap"] == true
+    }
+
     pub fn cgroup_driver(&self) -> Option<CgroupDriver> {
         CgroupDriver::deserialize(&self.0["cgroupDriver"]).ok()
     }

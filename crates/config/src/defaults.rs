@@ -31,10 +31,7 @@ pub fn example(kind: Kind, version: &Version) -> Value {
             },
         }),
         Kind::Reset => json!({"certificatesDir": crate::layout::PKI_DIR, "criSocket": CriSocket::containerd()}),
-        Kind::Upgrade => {
-            let step = json!({"certificateRenewal": true, "etcdUpgrade": true, "imagePullPolicy": "IfNotPresent"});
-            json!({"apply": step, "diff": {}, "node": step, "plan": {"etcdUpgrade": true}})
-        }
+        Kind::Upgrade => json!({"diff": {}}),
         _ => json!({}),
     };
     json_patch::merge(&mut document, &placeholders);

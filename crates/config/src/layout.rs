@@ -32,6 +32,10 @@ pub const PAUSE_MARK: &str = "/run/kadm/paused";
 pub const AGENT_CONF: &str = "/var/lib/kadm/agent.conf";
 /// The agent runs a copy, so that deleting the binary that ran `init` cannot cost the cluster its next reboot.
 pub const AGENT_BINARY: &str = "/var/lib/kadm/bin/kadm";
+/// A link to the binary that installed the agent.
+pub const AGENT_SOURCE: &str = "/var/lib/kadm/source";
+/// The data that a restore replaces stays in etcd's folder, under this name and the time.
+pub const KEPT_ETCD_DATA: &str = "member.before-";
 pub const AGENT_UNIT: &str = "kadm-agent.service";
 pub const AGENT_UNIT_FILE: &str = "/etc/systemd/system/kadm-agent.service";
 pub const AGENT_SOCKET: &str = "/run/kadm/agent.sock";

@@ -29,6 +29,11 @@ impl Cluster {
         Release::of(&self.version)
     }
 
+    pub fn set_version(&mut self, version: Version) {
+        self.config.kubernetes_version = Some(crate::VersionRequest::Exact(version.clone()));
+        self.version = version;
+    }
+
     pub fn gate(&self, gate: Gate) -> bool {
         match self.release().gate(gate) {
             Some(state) => self.config.feature_gates.get(gate.name()).copied().unwrap_or(state.default),

@@ -9,6 +9,7 @@ pub mod enrol;
 mod jws;
 pub mod node;
 pub mod service;
+pub mod serving;
 pub mod shared_keys;
 pub mod stored;
 pub mod tokens;

@@ -3,7 +3,7 @@
 use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::{Cluster, Facts, Input, Kind, KubeletConfig, Strictness, documents::KadmConfiguration, yaml};
-use kadm_engine::{Error, Result, Step};
+use kadm_engine::{Error, Plan, Result, Step};
 use serde_json::{Value, json};
 
 use crate::access::joiners;
@@ -31,6 +31,15 @@ pub fn cluster_objects(cluster: &Cluster) -> Vec<Value> {
 
 pub fn kubelet_objects(cluster: &Cluster) -> Vec<Value> {
     shared_with_nodes(KUBELET, "kubeadm:kubelet-config", json!({"kubelet": yaml::write(&cluster.kubelet.0)}))
+}
+
+/// Stores what has changed. Whether nodes run agents, and their cgroup driver, are not one node's to say.
+pub async fn changed(api: &Api, cluster: &Cluster) -> Result<Plan> {
+    let (old, mut new) = (read(api).await?, cluster.clone());
+    (new.kadm.agent, new.kadm.self_host) = (old.kadm.agent, old.kadm.self_host);
+    new.kubelet.0["cgroupDriver"] = old.kubelet.0["cgroupDriver"].clone();
+    let kubelet = (new.kubelet != old.kubelet).then(|| kubelet_objects(&new));
+    Ok(Plan::objects(kubelet.into_iter().flatten().chain(cluster_objects(&new))))
 }
 
 /// Stores kadm's own document alone, beside what kubeadm has stored.

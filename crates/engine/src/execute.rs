@@ -113,6 +113,9 @@ impl Run {
                 self.change(Action::Update, format!("the owner of {}", it.path), given).await
             }
             Step::Absent(path) => self.remove(path),
+            Step::Swapped(first, second) => {
+                self.change(Action::Update, second, async { files.swap(first, second) }).await
+            }
             Step::Unmounted(path, flags) => {
                 self.change(Action::Unmount, path.display(), async { mounts::unmount(path, flags) }).await
             }
@@ -137,6 +140,9 @@ impl Run {
                     Change::Promote(member) => (Action::Update, format!("etcd member {} to a voter", member.label())),
                     Change::Remove(member) => (Action::Remove, format!("etcd member {}", member.label())),
                     Change::Lead(member) => (Action::Update, format!("etcd's leader to {}", member.label())),
+                    Change::Compact(revision) => (Action::Remove, format!("etcd's history before revision {revision}")),
+                    Change::Defragment(member) => (Action::Update, format!("the database file of {}", member.label())),
+                    Change::Disarm(id) => (Action::Remove, format!("the space alarm of etcd member {id:x}")),
                 };
                 self.change(action, target, Etcd(api.clone()).change(change)).await
             }
@@ -234,7 +240,13 @@ fn substance(object: &Value) -> String {
 
 /// A unified diff, with anything that looks secret hidden.
 pub fn difference(old: &str, new: &str) -> String {
-    kadm_config::redact(&similar::TextDiff::from_lines(old, new).unified_diff().context_radius(2).to_string())
+    difference_with(2, old, new)
+}
+
+pub fn difference_with(context_lines: usize, old: &str, new: &str) -> String {
+    kadm_config::redact(
+        &similar::TextDiff::from_lines(old, new).unified_diff().context_radius(context_lines).to_string(),
+    )
 }
 
 /// Lets the lab's sweep stop a debug build after its n-th change, to kill it or cut the power exactly there.

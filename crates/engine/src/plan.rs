@@ -2,10 +2,20 @@ use std::path::PathBuf;
 
 use kadm_cluster::{Locator, Patch};
 use kadm_config::{CriSocket, documents::UnmountFlag};
-use kadm_host::{Mode, systemd::Verb};
+use kadm_host::{Files, Mode, systemd::Verb};
 use serde_json::Value;
 
+use crate::Result;
+
+pub struct FileChange<'a> {
+    pub path: &'a str,
+    pub old: Option<Vec<u8>>,
+    pub new: &'a [u8],
+    mode: Mode,
+}
+
 /// One thing that should be so.
+#[derive(Clone)]
 pub enum Step {
     /// A `secret` file's content is never shown.
     File {
@@ -25,6 +35,8 @@ pub enum Step {
     },
     /// A file or a folder that should not be there.
     Absent(PathBuf),
+    /// Two paths that trade places. The second need not exist.
+    Swapped(String, String),
     Unmounted(PathBuf, Vec<UnmountFlag>),
     Service(Verb, &'static str),
     Image(CriSocket, String),
@@ -50,7 +62,7 @@ impl Step {
 }
 
 /// The wanted state, as plain data. Steps are carried out in order, but neighbours that need no order run together.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Plan(pub Vec<Step>);
 
 impl Plan {
@@ -77,12 +89,33 @@ impl Plan {
     }
 
     /// Lets `files` show what the plan would write.
-    pub fn pretend(&self, files: &kadm_host::Files) {
+    pub fn pretend(&self, files: &Files) {
         for step in &self.0 {
             if let Step::File { path, content, .. } = step {
                 files.pretend(path, Some(content.clone()));
             }
         }
+    }
+
+    /// The files that the plan would change.
+    pub fn changes(&self, files: &Files) -> Result<Vec<FileChange<'_>>> {
+        let mut changes = Vec::new();
+        for step in &self.0 {
+            if let Step::File { path, content, mode, .. } = step {
+                changes.push(FileChange { path, old: files.read(path)?, new: content, mode: *mode });
+            }
+        }
+        changes.retain(|change| change.old.as_deref() != Some(change.new));
+        Ok(changes)
+    }
+
+    /// The plan that puts those files back as they are now.
+    pub fn inverse(&self, files: &Files) -> Result<Self> {
+        let back = |FileChange { path, old, mode, .. }: FileChange<'_>| match old {
+            Some(content) => Step::File { path: path.into(), content, mode, secret: true },
+            None => Step::Absent(path.into()),
+        };
+        Ok(self.changes(files)?.into_iter().map(back).collect())
     }
 
     /// Objects of built-in kinds.

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
-use kadm_cluster::etcd::{Etcd, Member, Status};
+use kadm_cluster::etcd::{Change, Etcd, Member, Status};
 use kadm_components::etcd::{peer_url, url};
 use kadm_config::{Master, layout::ETCD_CLIENT_PORT};
 use kadm_host::Files;
 
-use crate::{Error, Result, connect, keystore, masters::MasterList};
+use crate::{Error, Kind, Result, Run, Step, connect, keystore, masters::MasterList};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 
+#[derive(Clone)]
 pub struct Seat {
     pub member: Member,
     /// None when the member does not answer.
@@ -90,6 +91,20 @@ impl Quorum {
     /// The same, once `member` has been removed.
     pub fn tolerance_without(&self, member: &Member) -> Option<usize> {
         tolerance(self.voters().filter(|seat| seat.member.id != member.id).map(Seat::is_healthy))
+    }
+
+    pub async fn ask_leader(&self, run: &Run, change: Change) -> Result<()> {
+        let leader =
+            self.leader().and_then(Seat::client).ok_or_else(|| Error::new(Kind::Cluster, "etcd has no leader"))?;
+        run.apply_to(&leader.0.clone().with_deadline(3 * DEADLINE), Step::Etcd(change)).await.map(drop)
+    }
+
+    /// Lets another member lead, if this one does, so that pausing it costs no election.
+    pub async fn step_down(&self, run: &Run, member: &Member) -> Result<()> {
+        match self.other_than(member).filter(|_| self.leader().is_some_and(|leader| leader.member.id == member.id)) {
+            Some(next) => self.ask_leader(run, Change::Lead(next.member.clone())).await,
+            None => Ok(()),
+        }
     }
 
     /// The voters that do not answer, for a message.

@@ -85,6 +85,13 @@ impl Record {
         }
     }
 
+    pub fn cluster_mut(&mut self) -> &mut Cluster {
+        match &mut self.role {
+            Role::Master(record) => &mut record.master.cluster,
+            Role::Worker(record) => &mut record.cluster,
+        }
+    }
+
     /// Whether this node's control plane is, or is on its way to being, self-hosted.
     pub fn is_self_hosted(files: &Files) -> Result<bool> {
         Ok(Self::load(files)?.is_some_and(|record| record.master().is_some_and(|master| master.self_hosted)))

@@ -15,12 +15,15 @@ pub fn encode(value: &impl Serialize) -> String {
 }
 
 pub fn load<T: DeserializeOwned>(files: &Files, path: &str) -> Result<Option<T>> {
-    let Some(bytes) = files.read(path)? else { return Ok(None) };
+    files.read(path)?.map(|bytes| decode(path, &bytes)).transpose()
+}
+
+pub fn decode<T: DeserializeOwned>(path: &str, bytes: &[u8]) -> Result<T> {
     let damaged =
         || Error::new(Kind::Host, format!("{path} is damaged")).remedy("restore it from a backup, or move it away");
-    let json: Value = serde_json::from_slice(&bytes).map_err(|_| damaged())?;
+    let json: Value = serde_json::from_slice(bytes).map_err(|_| damaged())?;
     match json["format"].as_u64() {
-        Some(FORMAT) => serde_json::from_value(json).map(Some).map_err(|_| damaged()),
+        Some(FORMAT) => serde_json::from_value(json).map_err(|_| damaged()),
         Some(newer) => {
             Err(Error::new(Kind::Host, format!("{path} has format {newer}, from a newer kadm")).remedy("upgrade kadm"))
         }

@@ -10,11 +10,12 @@ use std::{
 };
 
 use jiff::Timestamp;
+use rustix::fs::{CWD, RenameFlags};
 
 use crate::{Error, Result};
 
 /// The kubelet passes over dotfiles, so a manifest that is being written is never started.
-const TEMPORARY_PREFIX: &str = ".kadm-";
+pub(crate) const TEMPORARY_PREFIX: &str = ".kadm-";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -31,7 +32,7 @@ pub struct Files {
     pretended: Arc<Mutex<BTreeMap<PathBuf, Option<Vec<u8>>>>>,
 }
 
-fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
+pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |source| Error::File { action, path: path.into(), source }
 }
 
@@ -42,16 +43,16 @@ fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn sync(folder: &Path) -> io::Result<()> {
+pub(crate) fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
 }
 
 /// Makes a folder and its parents, each durably.
-fn make_folder(folder: &Path, mode: u32) -> io::Result<()> {
+pub(crate) fn make_folder(folder: &Path, mode: u32) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
@@ -246,10 +247,34 @@ impl Files {
         Ok(kept)
     }
 
-    /// The free bytes on the disk that holds `path`, or that would hold it.
-    pub fn free_space(&self, path: impl AsRef<Path>) -> Option<u64> {
+    /// Exchanges two paths in one step. When the second does not exist, the first just takes its name.
+    pub fn swap(&self, first: impl AsRef<Path>, second: impl AsRef<Path>) -> Result<()> {
+        let flags = if self.exists(&second) { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+        let (first, second) = (self.locate(first), self.locate(second));
+        let moved = rustix::fs::renameat_with(CWD, &first, CWD, &second, flags).map_err(io::Error::from);
+        moved
+            .and_then(|()| sync(folder_of(&first)))
+            .and_then(|()| sync(folder_of(&second)))
+            .map_err(failed("move", &first))
+    }
+
+    /// Whether nobody but root can change a file, or put another in its place.
+    pub fn is_roots_alone(&self, path: impl AsRef<Path>) -> bool {
+        let is_safe =
+            |it: fs::Metadata| it.uid() == 0 && it.mode() & 0o002 == 0 && (it.gid() == 0 || it.mode() & 0o020 == 0);
+        self.locate(path)
+            .canonicalize()
+            .is_ok_and(|real| real.ancestors().all(|part| part.metadata().is_ok_and(is_safe)))
+    }
+
+    pub fn size(&self, path: impl AsRef<Path>) -> Option<u64> {
+        self.locate(path).metadata().ok().map(|metadata| metadata.len())
+    }
+
+    /// The free bytes and all bytes of the disk that holds `path`, or that would hold it.
+    pub fn space(&self, path: impl AsRef<Path>) -> Option<(u64, u64)> {
         let disk = self.locate(path).ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
-        Some(disk.f_bavail.saturating_mul(disk.f_frsize))
+        Some((disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize)))
     }
 }
 

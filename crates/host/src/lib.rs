@@ -3,6 +3,7 @@
 //! This crate is internal to kadm. It knows nothing of phases or plans.
 
 pub mod cri;
+mod draft;
 pub mod facts;
 mod files;
 mod lock;
@@ -13,6 +14,7 @@ pub mod systemd;
 
 use std::{io, path::PathBuf};
 
+pub use draft::Draft;
 pub use files::{Files, Mode};
 pub use lock::CommandLock;
 

@@ -38,6 +38,11 @@ pub fn own_binary() -> Result<Vec<u8>> {
     Ok(Files::default().read("/proc/self/exe")?.unwrap_or_default())
 }
 
+/// Where the running program was started from.
+pub fn own_path() -> Option<PathBuf> {
+    std::env::current_exe().ok().filter(|path| path.is_file())
+}
+
 /// Makes `root` this process's `/`.
 pub fn enter_root(root: &Path) -> Result<()> {
     let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));

@@ -203,6 +203,30 @@ pub static RESET: &[Step] = steps! {
     Kubelet CleanUp "cleanup-node" "Stop the agent, the kubelet and the pods, and remove their files" ["cert-dir cleanup-tmp-dir cri-socket dry-run"];
 };
 
+const UPGRADE: &str = "certificate-renewal dry-run etcd-upgrade kubeconfig patches";
+const SKEW: &str = "allow-experimental-upgrades allow-release-candidate-upgrades force ignore-preflight-errors yes";
+
+pub static UPGRADE_APPLY: &[Step] = steps! {
+    Preflight Preflight "preflight" "Check the versions and the cluster, pull the images, and ask" [API, SKEW];
+    Manifests Manifests "control-plane" "Take a snapshot, then move etcd and the control plane" [UPGRADE];
+    Discovery UploadConfig "upload-config/kubeadm" "Store the ClusterConfiguration in the cluster" [API];
+    Discovery UploadConfig "upload-config/kubelet" "Store the KubeletConfiguration, if the cluster has none" [API];
+    Kubelet StartKubelet "kubelet-config" "Write the kubelet's files" [API, "patches"];
+    Discovery Tokens "bootstrap-token" "Create the rights that joining needs, if any is missing" [API];
+    Addons Addons "addon/coredns" "Upgrade CoreDNS, after the last master" [API, "patches"];
+    Addons Addons "addon/kube-proxy" "Upgrade kube-proxy, after the last master" [API, "patches"];
+    Addons CleanUp "post-upgrade" "Nothing: no supported release needs this step" [API];
+};
+
+pub static UPGRADE_NODE: &[Step] = steps! {
+    Preflight Preflight "preflight" "For a master: check the cluster, and pull the images" [API, "ignore-preflight-errors"];
+    Manifests Manifests "control-plane" "For a master: take a snapshot, then move etcd and the control plane" [UPGRADE];
+    Kubelet StartKubelet "kubelet-config" "Write the kubelet's files" [API, "patches"];
+    Addons Addons "addon/coredns" "For the last master: upgrade CoreDNS" [API, "patches"];
+    Addons Addons "addon/kube-proxy" "For the last master: upgrade kube-proxy" [API, "patches"];
+    Addons CleanUp "post-upgrade" "Nothing: no supported release needs this step" [API];
+};
+
 /// The steps that `COMMAND phase WORDS…` names, by kubeadm's names.
 pub fn named(table: &[Step], words: &[&str]) -> Vec<Step> {
     let name = words.join("/");

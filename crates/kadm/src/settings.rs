@@ -165,5 +165,5 @@ pub fn hold_to(before: &Value, after: &Value) -> Result<()> {
     }
     Err(Error::input("this node already works, with another configuration")
         .details([kadm_engine::difference(&yaml::write(before), &yaml::write(after))])
-        .remedy("give the configuration that it was made with; to change it, edit its workloads, use `kadm init phase`, or `kadm reset`"))
+        .remedy("give the configuration that it was made with; to change it, use `kadm apply`"))
 }

@@ -3,21 +3,32 @@
 use std::net::SocketAddr;
 
 use kadm_components::Pod;
-use kadm_config::{Cluster, Component, CriSocket, Documents, Kind, Master, layout, patch::Patches, yaml};
+use kadm_config::{
+    Cluster, Component, CriSocket, Documents, Kind, Master, Node, documents::Argument, layout, patch::Patches, yaml,
+};
 use kadm_engine::{Error, Result, connect};
 use kadm_host::{Files, facts};
 
+fn kubelet_flags(files: &Files) -> Vec<Argument> {
+    let text = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
+    let words = text.trim().trim_start_matches("KUBELET_KUBEADM_ARGS=").trim_matches('"').split_whitespace();
+    let flag = |word: &str| {
+        let (name, value) = word.strip_prefix("--")?.split_once('=')?;
+        Some(Argument { name: name.parse().ok()?, value: value.into() })
+    };
+    words.filter_map(flag).collect()
+}
+
 /// The runtime that the kubelet was told to use, wherever this release keeps that.
 pub fn cri_socket(files: &Files) -> Option<CriSocket> {
-    let flags = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
-    let flag = flags.split(['"', ' ']).find_map(|word| word.strip_prefix("--container-runtime-endpoint="));
+    let flag = kubelet_flags(files).into_iter().find(|flag| flag.name.as_str() == "container-runtime-endpoint");
     let config = || {
         yaml::read_one("", &files.read(layout::KUBELET_CONFIG).ok()??).ok()?["containerRuntimeEndpoint"]
             .as_str()?
             .parse()
             .ok()
     };
-    flag.and_then(|socket| socket.parse().ok()).or_else(config)
+    flag.and_then(|socket| socket.value.parse().ok()).or_else(config)
 }
 
 fn api_server(files: &Files) -> Result<Pod> {
@@ -37,16 +48,19 @@ pub async fn master(files: &Files, cluster: Cluster) -> Result<Master> {
     let address = address.ok_or_else(|| {
         Error::input(format!("{path} has no --advertise-address")).remedy("add it, with this machine's address")
     })?;
+    Ok(Master { cluster, node: node(files).await?, api: SocketAddr::new(address, server.port()) })
+}
+
+/// The node that the kubelet's files describe.
+pub async fn node(files: &Files) -> Result<Node> {
     let mut documents = Documents::default();
     let registration = &mut documents.init.node_registration;
-    registration.cri_socket = cri_socket(files);
-    registration.name = node_name(files);
+    (registration.cri_socket, registration.name) = (cri_socket(files), node_name(files));
+    let derived = ["container-runtime-endpoint", "hostname-override", "pod-infra-container-image"];
+    let own = kubelet_flags(files).into_iter().filter(|flag| !derived.contains(&flag.name.as_str()));
+    registration.kubelet_extra_args.0 = own.collect();
     let facts = facts::gather(registration.cri_socket.as_ref()).await;
-    Ok(Master {
-        cluster,
-        node: documents.node(Kind::Init, &facts, Patches::default())?,
-        api: SocketAddr::new(address, server.port()),
-    })
+    Ok(documents.node(Kind::Init, &facts, Patches::default())?)
 }
 
 /// The name in the kubelet's certificate.

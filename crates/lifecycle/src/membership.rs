@@ -14,7 +14,10 @@ use kadm_engine::{
     cause::Lookout,
     quorum::{self, Quorum, Seat},
 };
-use kadm_host::Files;
+use kadm_host::{
+    Files,
+    systemd::{KUBELET, Verb},
+};
 use serde_json::Value;
 
 /// A member that is silent for this long is not merely busy.
@@ -158,17 +161,16 @@ impl<'a> Applicant<'a> {
         let quorum = self.survey(&self.run.files).await?;
         let Some(own) = quorum.own(self.master).filter(|own| own.member.is_learner) else { return Ok(()) };
         ask_leader(self.run, &quorum, Change::Remove(own.member.clone())).await?;
-        self.run.apply(Step::Absent(Component::Etcd.manifest_path().into())).await?;
+        let mut plan = Plan::from(Step::Service(Verb::Stop, KUBELET));
+        plan.absent(Component::Etcd.manifest_path());
+        self.run.apply(plan).await?;
         crate::reset::remove_pods(self.run, &self.master.node.cri_socket, |name| name.starts_with("etcd-")).await?;
         self.run.apply(Plan::from(Step::Absent(self.data().into()))).await.map(drop)
     }
 }
 
 async fn ask_leader(run: &Run, quorum: &Quorum, change: Change) -> Result<()> {
-    let outcome = match quorum.leader().and_then(Seat::client) {
-        Some(leader) => run.apply_to(&leader.0.clone().with_deadline(SILENCE), Step::Etcd(change)).await.map(drop),
-        None => Err(Error::new(Kind::Cluster, "etcd has no leader")),
-    };
+    let outcome = quorum.ask_leader(run, change).await;
     if outcome.is_err() {
         tokio::time::sleep(PAUSE).await;
     }
@@ -198,14 +200,6 @@ pub async fn check_leaving(files: &Files, master: &Master) -> Result<()> {
     }
 }
 
-/// Lets another member lead, if this one does, so that stopping it costs no election.
-pub async fn step_down(run: &Run, quorum: &Quorum, member: &Member) -> Result<()> {
-    match quorum.other_than(member).filter(|_| quorum.leader().is_some_and(|leader| leader.member.id == member.id)) {
-        Some(next) => ask_leader(run, quorum, Change::Lead(next.member.clone())).await,
-        None => Ok(()),
-    }
-}
-
 pub fn no_quorum() -> Error {
     Error::new(Kind::Cluster, "etcd has lost its quorum")
         .remedy("bring the other masters back, or restore a snapshot with `kadm etcd restore`")
@@ -217,7 +211,7 @@ pub async fn remove(run: &Run, master: &Master, quorum: &Quorum, member: &Member
         return Ok(());
     }
     let other = quorum.other_than(member).and_then(Seat::client).ok_or_else(no_quorum)?;
-    step_down(run, quorum, member).await.unwrap_or_else(|error| run.warn(error.0.message));
+    quorum.step_down(run, member).await.unwrap_or_else(|error| run.warn(error.0.message));
     let client = other.0.clone().with_patience(master.node.timeouts.etcd_call.0);
     match run.apply_to(&client, Step::Etcd(Change::Remove(member.clone()))).await {
         // A try that timed out may have worked.

@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 const DEADLINE: Duration = Duration::from_secs(3);
-const EXPIRY_WARNING: Duration = Duration::from_secs(30 * 24 * 3600);
+const SNAPSHOT_GRACE: Duration = Duration::from_secs(600);
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -73,6 +73,8 @@ pub struct NodeReport {
     pub ready: bool,
     pub master: bool,
     pub version: String,
+    /// The command that the node has yet to run, to take a change of the cluster's configuration.
+    pub pending: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -116,6 +118,11 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
         report.judge_components(files, api.as_ref(), now).await;
         report.ask_etcd(files, master).await;
         report.check_expiry(files, master, now);
+    }
+    if let Some(due) = record.master().and_then(|record| crate::backup::schedule::due(files, record))
+        && due + SNAPSHOT_GRACE < now
+    {
+        report.problems.push(format!("a snapshot has been due since {due:.0}; see `journalctl -u kadm-agent`"));
     }
     report
 }
@@ -190,10 +197,13 @@ impl Report {
             ready: kadm_cluster::nodes::ready_status(node) == Some("True"),
             master: !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null(),
             version: node["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default().into(),
+            pending: kadm_engine::pending::of(node).map(str::to_owned),
         };
         let nodes = self.nodes.insert(nodes.iter().map(describe).collect());
         self.problems
             .extend(nodes.iter().filter(|node| !node.ready).map(|node| format!("node {} is not Ready", node.name)));
+        let behind = |node: &NodeReport| Some(format!("node {} still needs `{}`", node.name, node.pending.as_ref()?));
+        self.problems.extend(nodes.iter().filter_map(behind));
         if nodes.iter().all(|node| node.name != self.node.as_str()) {
             self.problems.push(format!(
                 "the Node {} is gone; running the same `kadm init` or `kadm join` again brings it back",
@@ -229,21 +239,11 @@ impl Report {
     }
 
     fn check_expiry(&mut self, files: &Files, master: &Master, now: Timestamp) {
-        let all =
-            expiry::expiries(files, master).map_err(|error| self.problems.push(error.0.message)).unwrap_or_default();
-        let nearest = all
-            .into_iter()
-            .filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name }))
-            .min_by_key(|found| found.expires);
-        if let Some(ExpiryReport { name, expires }) =
-            nearest.as_ref().filter(|nearest| nearest.expires < now + EXPIRY_WARNING)
-        {
-            self.problems.push(format!(
-                "the certificate {name} {} at {expires}",
-                if *expires < now { "expired" } else { "expires" }
-            ));
-        }
-        self.nearest_expiry = nearest;
+        let read = |found: kadm_engine::Result<_>| found.map_err(|error| self.problems.push(error.0.message)).ok();
+        let all: Vec<expiry::Expiry> = expiry::each(files, master).into_iter().filter_map(read).collect();
+        self.problems.extend(all.iter().filter_map(|found| found.warning(master.cluster.kadm.agent, now)));
+        let ends = all.into_iter().filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name }));
+        self.nearest_expiry = ends.min_by_key(|found| found.expires);
     }
 }
 

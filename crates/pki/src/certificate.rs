@@ -66,6 +66,15 @@ impl Certificate {
         to_pem("CERTIFICATE", &self.der)
     }
 
+    /// When it was made, if it was dated back as kadm and kubeadm do it.
+    pub fn issued(&self) -> Timestamp {
+        self.not_before
+            .checked_add(crate::issue::BACKDATE)
+            .ok()
+            .filter(|at| *at < self.not_after)
+            .unwrap_or(self.not_before)
+    }
+
     pub fn check_key(&self, key: &PrivateKey) -> Result<()> {
         if self.public_key == key.pair.der_bytes() { Ok(()) } else { Err(Error::KeyMismatch) }
     }
@@ -98,6 +107,34 @@ impl Certificate {
         };
         own.issuer().as_raw() == issuer.subject && own.verify_signature(Some(parent.public_key())).is_ok()
     }
+}
+
+/// What a PEM signing request asks for. One with a name that is not a host's, or with two common names, is refused.
+pub fn requested_profile(text: &str) -> Result<Profile> {
+    let block = pem::parse(text).map_err(|_| Error::BadCertificate)?;
+    let (_, request) = x509_parser::certification_request::X509CertificationRequest::from_der(block.contents())
+        .map_err(|_| Error::BadCertificate)?;
+    let subject = &request.certification_request_info.subject;
+    let text = |name: &x509_parser::x509::AttributeTypeAndValue<'_>| name.as_str().ok().map(str::to_owned);
+    let mut sans = Vec::new();
+    for extension in request.requested_extensions().into_iter().flatten() {
+        match extension {
+            ParsedExtension::SubjectAlternativeName(names) => sans.extend(names.general_names.iter().map(san)),
+            ParsedExtension::ParseError { .. } => sans.push(None),
+            _ => {}
+        }
+    }
+    let read = || {
+        let [common_name] = subject.iter_common_name().map(text).collect::<Option<Vec<_>>>()?.try_into().ok()?;
+        let organizations = subject.iter_organization().map(text).collect::<Option<_>>()?;
+        Some(Profile {
+            common_name,
+            organizations,
+            sans: sans.into_iter().collect::<Option<_>>()?,
+            usage: Usage::Server,
+        })
+    };
+    read().ok_or(Error::BadCertificate)
 }
 
 fn san(name: &GeneralName<'_>) -> Option<San> {

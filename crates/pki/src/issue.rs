@@ -9,7 +9,7 @@ use rcgen::{
 use crate::{Bundle, Certificate, Error, PrivateKey, Result, der, to_pem};
 
 /// Certificates start this early, so that a node whose clock is a little behind accepts them.
-const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
+pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Usage {

@@ -7,7 +7,7 @@ mod der;
 mod issue;
 mod key;
 
-pub use certificate::{Bundle, Certificate};
+pub use certificate::{Bundle, Certificate, requested_profile};
 pub use issue::{Authority, Profile, Usage, signing_request};
 pub use key::PrivateKey;
 

@@ -21,7 +21,9 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
     let Some(etcd) = etcd.filter(|etcd| candidate.own_etcd_folder != Some(&etcd.data_dir)) else { return };
     let folder = etcd.data_dir.as_str();
     // A disk of its own for etcd has a lost+found, and nothing else.
-    if files.list(folder).unwrap_or_default().iter().any(|entry| !entry.ends_with("lost+found")) {
+    let is_harmless = |name: &str| name == "lost+found" || name.starts_with(layout::KEPT_ETCD_DATA);
+    let entries = files.list(folder).unwrap_or_default();
+    if !entries.iter().all(|entry| entry.file_name().and_then(|name| name.to_str()).is_some_and(is_harmless)) {
         let what = if files.exists(etcd.data_dir.child("member")) {
             "holds another cluster's etcd data"
         } else {

@@ -89,7 +89,7 @@ fn disks(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     for (folder, needed) in
         [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent)
     {
-        if let Some(free) = files.free_space(folder).map(|bytes| bytes / MIB).filter(|free| *free < needed) {
+        if let Some(free) = files.space(folder).map(|(bytes, _)| bytes / MIB).filter(|free| *free < needed) {
             findings.fail(
                 "DiskSpace",
                 format!("the disk that holds {folder} is full: {free} MiB are free"),

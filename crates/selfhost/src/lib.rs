@@ -3,6 +3,7 @@
 //! This crate is internal to kadm. It moves primaries; the agent's standbys serve meanwhile, and would go on serving if
 //! the command were killed.
 
+pub mod change;
 pub mod newcomer;
 mod pivot;
 mod standbys;
@@ -15,7 +16,7 @@ use kadm_engine::{
 };
 pub use pivot::{check, pivot};
 pub use way_back::{recover, undo};
-pub use workloads::follow_masters;
+pub use workloads::{follow_masters, leave};
 
 async fn remember(run: &Run, record: &MasterRecord, self_hosted: bool) -> Result<()> {
     let mut record = MasterRecord { self_hosted, ..record.clone() };

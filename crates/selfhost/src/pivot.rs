@@ -178,6 +178,6 @@ pub(crate) async fn settle(
     workloads::enter(run, api, master, primaries, given).await?;
     drop(hold);
     workloads::wait_until_placed(run, api, master).await?;
-    standbys::hand_back(run, master, &mut lookout).await?;
+    standbys::hand_back(run, master, &Component::CONTROL_PLANE, &mut lookout).await?;
     workloads::wait_until_ready(run, api, master).await
 }

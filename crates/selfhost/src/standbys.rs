@@ -24,17 +24,18 @@ pub async fn take_over(
         return Err(Error::input("the agent is paused, so it would not hand over").remedy("run `kadm agent resume`"));
     }
     let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::Standby, pods);
-    let hold = agent::hold(&Component::CONTROL_PLANE, reason).await?;
+    let components: Vec<_> = pods.iter().map(Pod::component).collect();
+    let hold = agent::hold(&components, reason).await?;
     // The door cannot open beside a server that does not share its port. It opens the moment that server lets go.
     let is_ready =
         |status: &ComponentStatus| status.standby_ready && (status.serving == Server::Standby || !shares_port);
-    wait(run, master, "the standbys", &mut lookout, is_ready).await?;
+    wait(run, master, "the standbys", &components, &mut lookout, is_ready).await?;
     Ok(Some(hold))
 }
 
 /// Returns once every primary serves and the standbys have been told to stop.
-pub async fn hand_back(run: &Run, master: &Master, lookout: &mut Lookout) -> Result<()> {
-    wait(run, master, "the primaries to take over", lookout, |status| {
+pub async fn hand_back(run: &Run, master: &Master, components: &[Component], lookout: &mut Lookout) -> Result<()> {
+    wait(run, master, "the primaries to take over", components, lookout, |status| {
         status.serving == Server::Primary && !status.standby_active
     })
     .await
@@ -44,6 +45,7 @@ async fn wait(
     run: &Run,
     master: &Master,
     subject: &str,
+    components: &[Component],
     lookout: &mut Lookout,
     done: impl Fn(&ComponentStatus) -> bool,
 ) -> Result<()> {
@@ -52,7 +54,7 @@ async fn wait(
             Ok(status) => status
                 .components
                 .iter()
-                .find(|status| !done(status))
+                .find(|status| components.contains(&status.component) && !done(status))
                 .map(|status| format!("{}: {}", status.component, status.reason)),
             Err(error) => Some(error.0.message),
         };

@@ -127,7 +127,7 @@ async fn go_back(run: &Run, api: &Api, record: &MasterRecord, restorations: Vec<
         run.apply(restoration.plan).await?;
     }
     drop(hold);
-    standbys::hand_back(run, master, &mut lookout).await?;
+    standbys::hand_back(run, master, &Component::CONTROL_PLANE, &mut lookout).await?;
     finish(run, record).await
 }
 

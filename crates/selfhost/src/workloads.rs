@@ -76,7 +76,7 @@ pub async fn leave(run: &Run, api: &Api, node: &DnsName) -> Result<()> {
     follow_masters(run, api).await
 }
 
-async fn pods_on(api: &Api, component: Component, node: &DnsName) -> Result<Vec<Value>> {
+pub async fn pods_on(api: &Api, component: Component, node: &DnsName) -> Result<Vec<Value>> {
     let list = pods::labelled(&format!("k8s-app={}", component.workload_name()));
     Ok(api.list(&format!("{list}&fieldSelector=spec.nodeName%3D{node}")).await?)
 }

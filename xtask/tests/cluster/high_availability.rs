@@ -19,7 +19,7 @@ fn addresses(masters: &[&Node]) -> String {
 }
 
 /// Checks that the cluster consists of exactly these masters, in etcd, the workloads and every list.
-fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
+pub fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
     let (first, count) = (masters[0], masters.len());
     prints(first, READY_REPLICAS, &vec![format!("{count}/{count}"); 3].join(" "))?;
     prints(first, FOR_JOINERS, &addresses(masters))?;
@@ -49,6 +49,7 @@ fn renews_its_lease(master: &Node, worker: &Node) -> Result<()> {
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn one_master_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1, w2] = lab.add_nodes(["cp1", "cp2", "cp3", "w1", "w2"])?;

@@ -2,8 +2,11 @@
 #![cfg(feature = "lab")]
 
 mod adoption;
+mod apply;
 mod assets;
+mod backup;
 mod causes;
+mod certificates;
 mod comeback;
 mod first_cluster;
 mod handover;
@@ -13,3 +16,4 @@ mod masters;
 mod operator;
 mod support;
 mod sweep;
+mod upgrade;

@@ -37,6 +37,22 @@ pub fn join_masters(master: &Node, newcomers: &[&Node]) -> Result<()> {
     joins.into_iter().try_for_each(|join| join.succeed().map(drop))
 }
 
+/// The first shell block under a heading of the operations manual, so that each is run as it is written.
+pub fn recipe(heading: &str) -> Result<&'static str> {
+    let manual = include_str!("../../../docs/operations.md");
+    let section = manual.split_once(&format!("# {heading}\n")).and_then(|(_, rest)| rest.split_once("```sh\n"));
+    Ok(section
+        .and_then(|(_, rest)| rest.split_once("```"))
+        .with_context(|| format!("no recipe is called {heading}"))?
+        .0)
+}
+
+/// Runs `event` under a counter whose requests may wait for an etcd member that restarts, but may not fail.
+pub fn waited_out(name: &str, master: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    let patience = Duration::from_secs(30);
+    counted(name, Counter::start_with(worker, master, master.address(), patience)?, patience, event)
+}
+
 /// Waits until a script prints exactly `wanted`.
 pub fn prints(node: &Node, script: &str, wanted: &str) -> Result<()> {
     eventually(&format!("`{script}` to print {wanted:?}"), 2 * MINUTE, || {

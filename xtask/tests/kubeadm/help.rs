@@ -11,12 +11,12 @@ use crate::support::{self, LINK, UPSTREAM};
 fn every_command_and_flag_of_kubeadm_is_accepted() -> Result<()> {
     let lab = lab!()?;
     let node = support::node(&lab, "cp1")?;
-    let roots = ["init", "join", "reset", "token", "config", "kubeconfig", "certs", "version", "completion"];
+    let roots = ["init", "join", "reset", "token", "config", "kubeconfig", "certs", "upgrade", "version", "completion"];
     let (mut waiting, mut calls) = (roots.map(String::from).to_vec(), Vec::new());
     while let Some(command) = waiting.pop() {
         let help = node.ok(&format!("{UPSTREAM} {command} --help"))?;
         let inner = subcommands(&help).map(|name| format!("{command} {name}"));
-        waiting.extend(inner.filter(|command| command != "certs renew"));
+        waiting.extend(inner);
         // A group does nothing by itself, and the flags that it hands down are in its subcommands' help.
         if subcommands(&help).all(|name| name == "phase") {
             calls.extend(flags(&help).into_iter().map(|flag| format!("{command} {flag}")));

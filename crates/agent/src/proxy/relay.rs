@@ -19,9 +19,10 @@ use tokio::{
 use super::upstream::Upstream;
 
 /// The kernel ends a connection on which the master has acknowledged nothing for this long, even an idle one.
-const SILENCE: Duration = Duration::from_secs(7);
+/// The count starts again with the first bytes that a client sends, so the end comes within twice this time.
+const SILENCE: Duration = Duration::from_secs(4);
 const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(3)).with_interval(Duration::from_secs(1));
+    TcpKeepalive::new().with_time(Duration::from_secs(2)).with_interval(Duration::from_secs(1));
 /// A server that hangs still acknowledges. It is checked when a client has had no answer for this long.
 const UNANSWERED: Duration = Duration::from_secs(1);
 

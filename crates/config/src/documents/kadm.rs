@@ -1,3 +1,7 @@
+use std::num::NonZeroU16;
+
+use crate::GoDuration;
+
 sections! {
     /// What kubeadm's documents cannot say. It holds for the whole cluster.
     KadmConfiguration {
@@ -7,6 +11,16 @@ sections! {
         "agent" agent: bool = true,
         /// Whether the masters run the discovery service, so that nodes can join without anonymous API requests.
         "discoveryService" discovery_service: bool,
+        "snapshots" snapshots: Snapshots,
+    }
+
+    /// The snapshots that each master's agent takes of its own etcd member.
+    Snapshots {
+        /// `0s` turns them off.
+        "interval" interval: GoDuration = GoDuration::hours(12),
+        "keep" keep: NonZeroU16 = NonZeroU16::MIN.saturating_add(5),
+        /// Whether each also holds the cluster's keys and configuration.
+        "withKeys" with_keys: bool,
     }
 }
 

@@ -1,12 +1,11 @@
 use std::{net::IpAddr, time::Duration};
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::Arguments;
 use crate::{
     AbsolutePath, CertificateKey, CriSocket, DnsName, Endpoint, GoDuration, LabelKey, LabelValue, Pin, Port, Token,
-    TokenGroup, layout,
+    TokenGroup, Version, layout,
 };
 
 sections! {
@@ -49,11 +48,55 @@ sections! {
     }
 
     UpgradeConfiguration {
-        "apply" apply: Option<Value>,
-        "diff" diff: Option<Value>,
-        "node" node: Option<Value>,
-        "plan" plan: Option<Value>,
+        "apply" apply: UpgradeApply,
+        "diff" diff: UpgradeDiff,
+        "node" node: UpgradeNode,
+        "plan" plan: UpgradePlan,
         "timeouts" timeouts: Timeouts,
+    }
+
+    UpgradeApply {
+        "kubernetesVersion" kubernetes_version: Option<Version>,
+        "allowExperimentalUpgrades" allow_experimental: Option<bool>,
+        "allowRCUpgrades" allow_candidates: Option<bool>,
+        "certificateRenewal" certificate_renewal: bool = true,
+        "dryRun" dry_run: Option<bool>,
+        "etcdUpgrade" etcd_upgrade: bool = true,
+        /// Whether to go on without asking, and despite a skew that is only unusual.
+        "forceUpgrade" force: Option<bool>,
+        "ignorePreflightErrors" ignore_preflight_errors: Vec<String>,
+        "patches" patches: PatchSource,
+        "printConfig" print_config: Option<bool>,
+        "skipPhases" skip_phases: Vec<String>,
+        "imagePullPolicy" image_pull_policy: PullPolicy = PullPolicy::IfNotPresent,
+        "imagePullSerial" image_pull_serial: Option<bool>,
+    }
+
+    UpgradeDiff {
+        "kubernetesVersion" kubernetes_version: Option<Version>,
+        "contextLines" context_lines: Option<u16>,
+    }
+
+    UpgradeNode {
+        "certificateRenewal" certificate_renewal: bool = true,
+        "dryRun" dry_run: Option<bool>,
+        "etcdUpgrade" etcd_upgrade: bool = true,
+        "ignorePreflightErrors" ignore_preflight_errors: Vec<String>,
+        "patches" patches: PatchSource,
+        "skipPhases" skip_phases: Vec<String>,
+        "imagePullPolicy" image_pull_policy: PullPolicy = PullPolicy::IfNotPresent,
+        "imagePullSerial" image_pull_serial: Option<bool>,
+    }
+
+    UpgradePlan {
+        "kubernetesVersion" kubernetes_version: Option<Version>,
+        "allowExperimentalUpgrades" allow_experimental: Option<bool>,
+        "allowRCUpgrades" allow_candidates: Option<bool>,
+        /// A plan never changes anything.
+        "dryRun" dry_run: Option<bool>,
+        "etcdUpgrade" etcd_upgrade: bool = true,
+        "ignorePreflightErrors" ignore_preflight_errors: Vec<String>,
+        "printConfig" print_config: Option<bool>,
     }
 
     BootstrapToken {

@@ -15,6 +15,16 @@ impl Version {
         Self { minor, patch, suffix: String::new() }
     }
 
+    /// What follows the `-` of a version that is not a release yet, such as `rc.1`.
+    pub fn stage(&self) -> Option<&str> {
+        self.suffix.strip_prefix('-').filter(|stage| ["alpha", "beta", "rc"].iter().any(|word| stage.starts_with(word)))
+    }
+
+    /// The version in an image's tag.
+    pub fn of_image(image: &str) -> Option<Self> {
+        image.split('@').next()?.rsplit_once(':')?.1.replace('_', "+").parse().ok()
+    }
+
     /// The version as an image tag, which cannot hold a `+`.
     pub fn image_tag(&self) -> String {
         self.to_string().replace('+', "_")

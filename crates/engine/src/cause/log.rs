@@ -4,6 +4,8 @@ use kadm_components::Pod;
 use kadm_config::{Component, layout};
 use kadm_host::Files;
 
+/// A kubelet that has only just reached the API says this, and tries again.
+pub const KUBELET_NOT_SYNCED: &str = "services have not yet been read";
 const MAX_LINES: usize = 4;
 const MAX_WIDTH: usize = 700;
 
@@ -61,6 +63,7 @@ pub fn is_passing(lines: &[String]) -> bool {
         "leaderelection lost",
         "Leaderelection lost",
         "i/o timeout",
+        KUBELET_NOT_SYNCED,
     ];
     mentions(lines, &marks)
 }
@@ -133,7 +136,9 @@ pub fn start_failure(journal: &[String], name: &str) -> Option<(String, &'static
         (&["no space left on device"], "the disk is full; free some space"),
     ];
     let names = [format!("kube-system/{name}-"), format!("pod \\\"{name}-"), format!("/{name}.yaml")];
-    let mut about_pod = journal.iter().filter(|line| names.iter().any(|name| line.contains(name)));
+    let mut about_pod = journal
+        .iter()
+        .filter(|line| names.iter().any(|name| line.contains(name)) && !line.contains(KUBELET_NOT_SYNCED));
     about_pod.find_map(|line| {
         let (_, remedy) = causes.iter().find(|(marks, _)| marks.iter().any(|mark| line.contains(mark)))?;
         Some((shorten(line), *remedy))

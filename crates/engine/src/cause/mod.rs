@@ -12,7 +12,7 @@ use kadm_host::{
     cri::{Container, Origin, Runtime, State},
     systemd::{self, KUBELET},
 };
-pub use log::telling_lines;
+pub use log::{is_passing, telling_lines};
 use tokio::time::Instant;
 
 use crate::{Error, Kind, Result};

@@ -200,7 +200,21 @@ impl Runtime {
 
     /// The end of a container's log, with its exit if it has ended.
     pub async fn exit(&self, container: &Container) -> Result<Exit> {
-        let request = Named { name: container.id.clone() };
+        self.exit_by_id(&container.id).await
+    }
+
+    /// How a container of this name has ended, if one that was made after `since` has.
+    pub async fn exit_of(&self, name: &str, since: Timestamp) -> Result<Option<Exit>> {
+        let all: messages::Containers = self.call("RuntimeService/ListContainers", Empty {}, QUICK).await?;
+        let has_ended = |it: &messages::Container| it.state > 1 && time(it.created_at) >= since;
+        match all.items.iter().find(|it| has_ended(it) && it.metadata.as_ref().is_some_and(|own| own.name == name)) {
+            Some(container) => self.exit_by_id(&container.id).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn exit_by_id(&self, id: &str) -> Result<Exit> {
+        let request = Named { name: id.into() };
         let answer: messages::ContainerStatusResponse =
             self.call("RuntimeService/ContainerStatus", request, QUICK).await?;
         let status = answer.status.unwrap_or_default();

@@ -30,7 +30,9 @@ macro_rules! flags {
 
 pub static FLAGS: &[Flag] = flags! {
     "allow-experimental-api" Switch "Accept experimental API versions; no supported release has one that can be used";
+    "allow-experimental-upgrades" Switch "Accept an alpha, a beta or a release candidate";
     "allow-missing-template-keys" Switch "Let a template or a JSONPath name a field that is missing [default: true]";
+    "allow-release-candidate-upgrades" Switch "Accept a release candidate";
     "apiserver-advertise-address" One("ADDRESS") "The address that the API server advertises [default: the default route's]",
         Init "localAPIEndpoint.advertiseAddress", Join "controlPlane.localAPIEndpoint.advertiseAddress";
     "apiserver-bind-port" One("PORT") "The API server's port [default: 6443]",
@@ -40,10 +42,12 @@ pub static FLAGS: &[Flag] = flags! {
     "break-quorum" Switch "Reset this master even if the others then have no quorum";
     "cert-dir" One("DIR") "The folder of the PKI [default: /etc/kubernetes/pki]", Cluster "certificatesDir", Reset "certificatesDir";
     "certificate-key" One("KEY") "The key that protects the keys that masters share", Init "certificateKey", Join "controlPlane.certificateKey";
+    "certificate-renewal" Switch "Renew this master's certificates too [default: true]";
     "cleanup-tmp-dir" Switch "Empty /etc/kubernetes/tmp too", Reset "cleanupTmpDir";
     "client-name" One("NAME") "The user's name";
     "component-configs" List("KIND") "Also print KubeletConfiguration or KubeProxyConfiguration";
     "config" One("FILE") "A kubeadm configuration file, v1beta4 or v1beta3; flags override it";
+    "context-lines" One("COUNT") "How many unchanged lines to show around a change [default: 3]";
     "control-plane" Switch "For a master, not for a worker";
     "control-plane-endpoint" One("HOST[:PORT]") "A stable name or address for the API", Cluster "controlPlaneEndpoint";
     "cri-socket" One("SOCKET") "The container runtime's socket [default: the one that exists]",
@@ -56,6 +60,7 @@ pub static FLAGS: &[Flag] = flags! {
     "discovery-token-unsafe-skip-ca-verification" Switch "Join without a pin; anyone who knows the token can then pose as the cluster",
         Join "discovery.bootstrapToken.unsafeSkipCAVerification";
     "dry-run" Switch "Show what would change, and change nothing";
+    "etcd-upgrade" Switch "Upgrade this master's etcd member too [default: true]";
     "feature-gates" Pairs("GATE=BOOL") "kubeadm's own feature gates", Cluster "featureGates";
     "force" Switch "Do not ask first", Reset "force";
     "groups" List("GROUP") "The groups that the token's holder is in [default: system:bootstrappers:kubeadm:default-node-token]",
@@ -74,6 +79,7 @@ pub static FLAGS: &[Flag] = flags! {
     "output" One("FORMAT") "text or json; commands that print an object also take yaml, kyaml, jsonpath=… and go-template=…";
     "patches" One("DIR") "A folder of patches, named target[suffix][+strategic|+merge|+json].yaml", Init "patches.directory", Join "patches.directory";
     "pod-network-cidr" One("RANGE") "The pods' range, from which each node gets its own", Cluster "networking.podSubnet";
+    "print-config" Switch "Print the ClusterConfiguration that is used";
     "print-join-command" Switch "Print the whole command that joins a node";
     "print-manifest" Switch "Print the objects instead of creating them";
     "required-pods" List("NAMESPACE/NAME") "Pods that must be ready before the command ends; NAME may be the start of a name";
@@ -95,6 +101,8 @@ pub static FLAGS: &[Flag] = flags! {
     "v" One("LEVEL") "Log to standard error: 1 to 5 for kadm's requests and commands, 6 and up for its libraries too";
     "validity-period" One("DURATION") "How long the certificate lasts [default: the cluster's certificateValidityPeriod]";
     "vmodule" List("PATTERN=LEVEL") "Levels for single modules, such as kadm_cluster=4";
+    "with-keys" Switch "Add the cluster's keys and configuration, so that the file can rebuild it on a new machine";
+    "yes" Switch "Do not ask first";
 };
 
 /// The flags that every command takes.
@@ -105,7 +113,9 @@ pub fn find(name: &str) -> Option<&'static Flag> {
 }
 
 pub fn short(name: &str) -> Option<char> {
-    [("force", 'f'), ("output", 'o'), ("v", 'v')].into_iter().find_map(|(long, short)| (long == name).then_some(short))
+    [("context-lines", 'c'), ("force", 'f'), ("output", 'o'), ("v", 'v'), ("yes", 'y')]
+        .into_iter()
+        .find_map(|(long, short)| (long == name).then_some(short))
 }
 
 impl Flag {

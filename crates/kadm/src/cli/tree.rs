@@ -75,6 +75,49 @@ fn reset() -> Command {
         .subcommand(phase_tree(phases::RESET, |command| command))
 }
 
+fn upgrade() -> Command {
+    let version =
+        |command: Command| command.arg(Arg::new("version").value_name("VERSION").help("The version to go to"));
+    let whole = |name, about, steps: &[Step], own| {
+        leaf(
+            name,
+            about,
+            &steps
+                .iter()
+                .flat_map(|step| step.flags)
+                .copied()
+                .chain(["config output skip-phases", own])
+                .collect::<Vec<_>>(),
+        )
+    };
+    let plan = "allow-experimental-upgrades allow-release-candidate-upgrades config etcd-upgrade ignore-preflight-errors kubeconfig print-config";
+    let commands = [
+        version(leaf("plan", "Check an upgrade, and show what it would move", &[plan, PRINTING])),
+        version(leaf(
+            "diff",
+            "Show how an upgrade would change the control plane's pods",
+            &["config context-lines kubeconfig"],
+        )),
+        version(whole("apply", "Upgrade the cluster, on one master", phases::UPGRADE_APPLY, "print-config"))
+            .subcommand(phase_tree(phases::UPGRADE_APPLY, version)),
+        whole("node", "Bring this node to the cluster's version", phases::UPGRADE_NODE, "")
+            .subcommand(phase_tree(phases::UPGRADE_NODE, |command| command)),
+    ];
+    group("upgrade", "Move a cluster to another Kubernetes version", commands)
+}
+
+fn etcd() -> Command {
+    let file = || Arg::new("file").value_name("FILE").required(true).help("The snapshot's file");
+    let restore = "apiserver-advertise-address cri-socket dry-run force ignore-preflight-errors node-name output";
+    let commands = [
+        leaf("snapshot", "Write a verified snapshot of the cluster's data", &["dry-run output with-keys"]).arg(file()),
+        leaf("restore", "Take the cluster back to a snapshot, with this machine as its only master", &[restore])
+            .arg(file()),
+        leaf("defrag", "Give unused space back, one member at a time, and clear a space alarm", &["dry-run output"]),
+    ];
+    group("etcd", "Back up, restore and tidy the cluster's data", commands)
+}
+
 fn phase() -> Command {
     let command = |phase: Phase| leaf(phase.name(), phase.about(), &[CLUSTER, "dry-run output", phase.flags()]);
     group("phase", "Run one phase of `init`", Phase::ALL.map(command))
@@ -122,7 +165,16 @@ fn config() -> Command {
 }
 
 fn certs() -> Command {
+    let leaves = "admin.conf apiserver apiserver-etcd-client apiserver-kubelet-client controller-manager.conf \
+        etcd-healthcheck-client etcd-peer etcd-server front-proxy-client scheduler.conf super-admin.conf";
+    let renew = |name: &str, about: &str| leaf(name, about, &["cert-dir config dry-run kubeconfig output root"]);
+    let each = leaves.split_whitespace().map(|name| renew(name, &format!("Renew {name}")));
     let commands = [
+        group(
+            "renew",
+            "Renew certificates, and put them in use",
+            [renew("all", "Renew each of these")].into_iter().chain(each),
+        ),
         leaf("certificate-key", "Print a random key for --certificate-key", &[]),
         leaf("check-expiration", "Show when each certificate ends", &["cert-dir config kubeconfig root", PRINTING]),
         leaf(
@@ -162,6 +214,13 @@ pub fn command(persona: Persona) -> Command {
         token(),
         leaf("status", "Show this node and its cluster; exit with 7 when something needs attention", &["output"]),
         reset(),
+        leaf(
+            "apply",
+            "Move this node, and from a master the cluster, to a changed configuration",
+            &["config dry-run output patches yes"],
+        ),
+        upgrade(),
+        etcd(),
         group("node", "Manage other nodes, from a master", [remove]),
         leaf("recover", "Rebuild a static control plane from the disk, with no API and no agent", &["dry-run output"]),
         leaf(

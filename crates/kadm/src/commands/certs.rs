@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The master as the user, kadm's record or the cluster describes it, in that order.
-async fn master(session: &mut Session) -> Result<Master> {
+pub async fn master(session: &mut Session) -> Result<Master> {
     let record = Record::load(&session.run.files)?;
     let files = &session.run.files;
     if record.is_none()

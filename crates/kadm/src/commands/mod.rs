@@ -1,18 +1,23 @@
 //! One module for each command.
 
 mod agent;
+mod apply;
 mod certs;
+mod change;
 mod config;
+mod etcd;
 mod init;
 mod invitation;
 mod join;
 mod node;
 mod render;
+mod renew;
 mod reset;
 mod selfhost;
 mod status;
 mod this;
 mod token;
+mod upgrade;
 mod version;
 
 use kadm_engine::{Error, Result};
@@ -44,6 +49,20 @@ pub async fn run(session: &mut Session) -> Result<Outcome> {
         ["join", "phase", ref words @ ..] => join::run(session, Some(phases::named(phases::JOIN, words))).await,
         ["reset"] => reset::run(session, None).await,
         ["reset", "phase", ref words @ ..] => reset::run(session, Some(phases::named(phases::RESET, words))).await,
+        ["apply"] => apply::run(session).await,
+        ["upgrade", "plan"] => upgrade::plan::plan(session).await,
+        ["upgrade", "diff"] => upgrade::plan::diff(session).await,
+        ["upgrade", command, ref words @ ..] => {
+            let (scope, table) = match command {
+                "apply" => (upgrade::Scope::Cluster, phases::UPGRADE_APPLY),
+                _ => (upgrade::Scope::Node, phases::UPGRADE_NODE),
+            };
+            upgrade::run(session, scope, words.split_first().map(|(_, words)| phases::named(table, words))).await
+        }
+        ["etcd", "snapshot"] => etcd::snapshot(session).await,
+        ["etcd", "restore"] => etcd::restore::run(session).await,
+        ["etcd", "defrag"] => etcd::defrag(session).await,
+        ["certs", "renew", name] => renew::run(session, name).await,
         ["recover"] => selfhost::recover(session).await,
         ["render"] => render::run(session).await,
         ["token", "create"] => token::create(session).await,

@@ -61,6 +61,11 @@ pub async fn remove(session: &mut Session) -> Result<()> {
 /// Deletes a Node, and has the replica counts and every list of masters follow.
 pub async fn delist(run: &Run, api: &Api, master: &Master, name: &DnsName, addresses: &[IpAddr]) -> Result<()> {
     membership::forget_node(run, api, name).await?;
+    relist(run, api, master, addresses).await
+}
+
+/// Has the replica counts and the lists follow, once the masters at `addresses` are gone.
+pub async fn relist(run: &Run, api: &Api, master: &Master, addresses: &[IpAddr]) -> Result<()> {
     kadm_selfhost::follow_masters(run, api).await?;
     service::follow_masters(run, api).await?;
     directory::follow(run, api, master, addresses, now()).await?;

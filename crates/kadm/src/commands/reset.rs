@@ -60,12 +60,9 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     let mut etcd_data = None;
     for step in &steps {
         match step.work {
-            Work::Preflight if wanted.force == Some(true) || run.dry_run => {}
             Work::Preflight => {
-                if !session.console.confirm("This removes the node's pods, its keys and its etcd data. Go on?") {
-                    return Err(Error::input("nothing was changed, since the answer was not yes")
-                        .remedy("give --force to skip the question"));
-                }
+                let question = "This removes the node's pods, its keys and its etcd data. Go on?";
+                super::change::confirm(session, wanted.force == Some(true), "force", question)?;
             }
             Work::RemoveEtcdMember => {
                 let data = reset::etcd_data(files, record.as_ref());

@@ -32,3 +32,17 @@ pub async fn master(session: &Session) -> Result<MasterRecord> {
         None => adopted(session).await,
     }
 }
+
+/// The same, for when the API may be down. A master that kubeadm built is then taken to have the defaults.
+pub async fn recorded_or_on_disk(session: &Session) -> Result<MasterRecord> {
+    match master(session).await {
+        Err(error) if error.0.kind == kadm_engine::Kind::Cluster => {
+            let files = &session.run.files;
+            let (version, family) = (crate::settings::fallback_version(), [0, 0, 0, 0].into());
+            let mut cluster = kadm_config::Documents::default().cluster_at(version, family, &Default::default());
+            cluster.kadm = kadm_config::documents::KadmConfiguration::like_kubeadm();
+            Ok(MasterRecord::of(adopt::master(files, cluster).await?))
+        }
+        outcome => outcome,
+    }
+}

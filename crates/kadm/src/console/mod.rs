@@ -61,6 +61,7 @@ impl Console {
                 | ["token", "list" | "create"]
                 | ["config", "images", "list"]
                 | ["certs", "check-expiration"]
+                | ["upgrade", "plan"]
         );
         let style = match args.text("output") {
             Some("json") => Style::Json,
@@ -69,7 +70,8 @@ impl Console {
             }
             _ => Style::Plain,
         };
-        let is_workflow = matches!(path[0], "init" | "join" | "reset") && !args.is_on("print-manifest");
+        let is_workflow =
+            matches!(path[0], "init" | "join" | "reset" | "upgrade") && !reports && !args.is_on("print-manifest");
         let progress_to_stdout = args.persona == Persona::Kubeadm && is_workflow;
         Arc::new(Self {
             style,
@@ -106,6 +108,14 @@ impl Console {
         }
         fields["event"] = "result".into();
         emit(false, &format!("{fields}\n"));
+    }
+
+    /// Shows something that a command is about to do: as it is for people, or as an event for scripts.
+    pub fn show(&self, event: &str, text: &str) {
+        match self.style {
+            Style::Json => emit(false, &format!("{}\n", json!({"event": event, "text": text}))),
+            _ => self.print(text),
+        }
     }
 
     /// Prints what [`Self::render`] gives.

@@ -10,6 +10,7 @@ use kadm_engine::{
     Error, Result,
     record::{Record, Role},
 };
+pub use master::{survey::plan_of, take_place};
 use serde_json::json;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! Joining a master. etcd comes first, since this master's API server uses only its own member.
 
-mod survey;
+pub mod survey;
 
 use kadm_cluster::Api;
 use kadm_components::{Pod, images};
@@ -21,7 +21,7 @@ use kadm_selfhost::newcomer;
 use super::{Request, discover};
 use crate::{commands::init::record_of, phases::Work, session::Session};
 
-struct Newcomer<'a> {
+pub struct Newcomer<'a> {
     run: &'a Run,
     request: &'a Request,
     record: MasterRecord,
@@ -171,7 +171,12 @@ impl Newcomer<'_> {
         if let Some(accounts) = &situation.accounts {
             run.apply(rootless::plan(master, accounts, components)).await?;
         }
-        run.apply(kadm_manifests::plan(master, &pods)).await.map(|_| pods)
+        run.apply(kadm_manifests::plan(master, &pods)).await?;
+        if self.stored.is_some_and(|record| !record.finished) && self.request.whole {
+            kubelet::clear_failed_try(run, &master.node).await?;
+            kubelet::start(run, false).await?;
+        }
+        Ok(pods)
     }
 
     async fn join_etcd(&self) -> Result<()> {

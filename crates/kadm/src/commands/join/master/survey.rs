@@ -27,7 +27,7 @@ use crate::{
 
 const PORT: &str = "controlPlane.localAPIEndpoint.bindPort";
 
-pub async fn survey<'a>(
+pub(super) async fn survey<'a>(
     session: &'a Session,
     request: &'a Request,
     stored: Option<&'a Record>,

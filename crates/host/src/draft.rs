@@ -1,0 +1,54 @@
+//! A file that is too big to hold in memory. It appears under its name whole, or not at all.
+
+use std::{
+    fs::File,
+    io::{self, Seek},
+    path::{Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{
+    Files, Result,
+    files::{TEMPORARY_PREFIX, failed, folder_of, make_folder, sync},
+};
+
+pub struct Draft {
+    path: PathBuf,
+    file: NamedTempFile,
+}
+
+impl Files {
+    /// Only its owner can read it.
+    pub fn draft(&self, path: impl AsRef<Path>) -> Result<Draft> {
+        let path = self.locate(path);
+        let folder = folder_of(&path);
+        let file = make_folder(folder, 0o700)
+            .and_then(|()| tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder));
+        Ok(Draft { file: file.map_err(failed("write", &path))?, path })
+    }
+
+    /// A file to read in parts.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<File> {
+        let path = self.locate(path);
+        File::open(&path).map_err(failed("read", &path))
+    }
+}
+
+impl Draft {
+    /// Works on the file, and names it in a failure.
+    pub fn with<T>(&mut self, work: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        work(self.file.as_file_mut()).map_err(failed("write", &self.path))
+    }
+
+    /// What has been written so far, from its start.
+    pub fn reopen(&self) -> Result<File> {
+        self.file.reopen().and_then(|mut file| file.rewind().map(|()| file)).map_err(failed("read", &self.path))
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let Self { path, file } = self;
+        let committed = file.as_file().sync_all().and_then(|()| Ok(file.persist(&path)?));
+        committed.and_then(|_| sync(folder_of(&path))).map_err(failed("write", &path))
+    }
+}

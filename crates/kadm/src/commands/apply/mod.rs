@@ -1,0 +1,196 @@
+//! `apply`: show what differs, ask, and change only that.
+
+mod wanted;
+
+use kadm_addons::{change as addons, coredns, kube_proxy};
+use kadm_config::{Cluster, Master, layout, yaml};
+use kadm_discovery::{node, service, stored};
+use kadm_engine::{Plan, Result, Run, difference, record::Record};
+use kadm_host::now;
+use kadm_manifests::kubelet;
+use kadm_selfhost::change::{Move, Mover};
+use serde_json::{Value, json};
+
+use super::change::{self, Subject, section};
+use crate::session::Session;
+
+const COMMAND: &str = "kadm apply";
+
+/// Everything that is to change.
+struct Change<'a> {
+    subject: &'a Subject,
+    new: Record,
+    certificates: Plan,
+    moves: Vec<Move>,
+    kubelet: Plan,
+    addons: Vec<Vec<addons::Move>>,
+}
+
+pub async fn run(session: &mut Session) -> Result<()> {
+    session.lock()?;
+    let subject = Subject::find(session).await?;
+    let new = wanted::record(session, &subject).await?;
+    let run = &session.run;
+    let change = Change::survey(run, &subject, new).await?;
+    let shown = change.describe(run)?;
+    session.console.show("difference", &shown);
+    let changed = change.is_needed();
+    let mut others = Vec::new();
+    if changed {
+        change::confirm(session, session.args.is_on("yes"), "yes", "Make these changes?")?;
+    }
+    if changed && !run.dry_run {
+        others = session.phase("apply", change.carry_out(run)).await?;
+    } else if change.new.master().is_some() {
+        others = subject.tell_others(run, COMMAND, |_| false).await?;
+    }
+    subject.report_done(run).await?;
+    let text = if changed { "The change is made.\n" } else { "Nothing differs.\n" }.to_owned()
+        + &change::still_needed(COMMAND, &others);
+    session.conclude(&text, json!({"changed": changed, "pending": others}));
+    Ok(())
+}
+
+impl<'a> Change<'a> {
+    async fn survey(run: &Run, subject: &'a Subject, new: Record) -> Result<Self> {
+        let (moves, kubelet) = (subject.moves(run, &new).await?, change::kubelet_files(run, &new)?);
+        let (mut certificates, mut addons) = (Plan::default(), Vec::new());
+        if let (Some(old), Some(new)) = (subject.record.master(), new.master()) {
+            certificates = kadm_certs::renewal::follow(&run.files, &old.master, &new.master, now())?;
+            let before = Master { cluster: subject.stored.clone(), ..old.master.clone() };
+            for objects in [kube_proxy::objects, coredns::objects] {
+                addons.push(addons::survey(&subject.api, &objects(&before)?, &objects(&new.master)?).await?);
+            }
+        }
+        Ok(Self { subject, new, certificates, moves, kubelet, addons })
+    }
+
+    fn is_needed(&self) -> bool {
+        !(self.certificates.0.is_empty() && self.kubelet.0.is_empty())
+            || self.moves.iter().any(Move::is_needed)
+            || self.addons.iter().flatten().any(addons::Move::is_needed)
+            || self.changes_cluster()
+            || !self.own_difference().is_empty()
+    }
+
+    fn changes_cluster(&self) -> bool {
+        self.new.master().is_some() && shared(&self.subject.stored) != shared(self.new.cluster())
+    }
+
+    /// How this node's record changes.
+    fn own_difference(&self) -> String {
+        let own = |it: &Record| {
+            let cluster = it.master().map(|_| json!([it.cluster().config, it.cluster().kadm]));
+            yaml::write(&json!({"node": crate::settings::node_substance(it.node()), "cluster": cluster}))
+        };
+        difference(&own(&self.subject.record), &own(&self.new))
+    }
+
+    fn describe(&self, run: &Run) -> Result<String> {
+        let mut text = match self.changes_cluster() {
+            true => section(
+                "The stored configuration",
+                &difference(&shared(&self.subject.stored), &shared(self.new.cluster())),
+                [],
+            ),
+            false => section("This node's configuration", &self.own_difference(), []),
+        };
+        let reissued =
+            self.certificates.changes(&run.files)?.into_iter().map(|it| format!("{} gets other names", it.path));
+        text += &section("Certificates", "", reissued);
+        text.extend(self.moves.iter().map(|it| change::describe(it, 2)));
+        for it in self.kubelet.changes(&run.files)? {
+            let [old, new] = [it.old.as_deref().unwrap_or_default(), it.new].map(String::from_utf8_lossy);
+            text += &section(it.path, &difference(&old, &new), []);
+        }
+        for it in self.addons.iter().flatten().filter(|it| it.is_needed()) {
+            let edits = it.edits.iter().map(|edit| format!("edit: {edit}"));
+            text += &section(&it.locator, &difference(&yaml::write(&it.live), &yaml::write(&it.wanted)), edits);
+        }
+        Ok(text)
+    }
+
+    /// Gives the nodes that still need the change.
+    async fn carry_out(&self, run: &Run) -> Result<Vec<String>> {
+        let (subject, api) = (self.subject, &self.subject.api);
+        subject.bring_agent(run, &self.new).await?;
+        let Some(master) = self.new.master().map(|record| &record.master) else {
+            self.restart_kubelet(run, &self.kubelet).await?;
+            return subject.remember(run, &self.new).await.map(|()| Vec::new());
+        };
+        let mover = Mover { run, api, master, limit: master.node.timeouts.control_plane.0 };
+        let (old_certificates, old_kubelet) =
+            (self.certificates.inverse(&run.files)?, self.kubelet.inverse(&run.files)?);
+        let changed = async {
+            run.apply(self.certificates.clone()).await?;
+            mover.carry_out(&self.moves).await?;
+            let rest = async {
+                self.restart_kubelet(run, &self.kubelet).await?;
+                match addons::carry_out(run, api, &self.addons.concat(), mover.limit).await {
+                    Err(error) => self.restart_kubelet(run, &old_kubelet).await.and(Err(error)),
+                    done => done,
+                }
+            };
+            match rest.await {
+                Err(error) => Err(mover.go_back(&self.moves, error).await),
+                done => done,
+            }
+        };
+        if let Err(error) = changed.await {
+            return run.apply(old_certificates).await.and(Err(error));
+        }
+        if master.node.registration.taints != subject.record.node().registration.taints {
+            node::mark(run, api, master).await?;
+        }
+        if master.cluster.kadm.discovery_service && !subject.record.cluster().kadm.discovery_service {
+            service::deploy(run, api, master).await?;
+        }
+        // The marks come first: once the configuration is stored, a second run would not know who lacks it.
+        let others = subject
+            .tell_others(run, COMMAND, |node| concern(&subject.stored, node) != concern(&master.cluster, node))
+            .await?;
+        if self.changes_cluster() {
+            run.apply_to(api, stored::changed(api, &master.cluster).await?).await?;
+        }
+        subject.remember(run, &self.new).await.map(|()| others)
+    }
+
+    /// Restarts the kubelet with other files, and with its old ones again if it does not come up.
+    async fn restart_kubelet(&self, run: &Run, files: &Plan) -> Result<()> {
+        let start = async |record: &Record| {
+            kubelet::start(run, true).await?;
+            let mut lookout = kubelet::lookout(record.node()).await?;
+            kubelet::wait_until_healthy(run, record.cluster(), record.node(), &mut lookout).await?;
+            // A kubelet answers on its health port a moment before it starts the parts that can still fail.
+            tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+            lookout.check().await
+        };
+        let back = files.inverse(&run.files)?;
+        if !run.apply(files.clone()).await? {
+            return Ok(());
+        }
+        let Err(error) = start(&self.new).await else { return Ok(()) };
+        run.apply(back).await?;
+        start(&self.subject.record).await.and(Err(error.details(["the kubelet has its earlier settings again"])))
+    }
+}
+
+fn shared(cluster: &Cluster) -> String {
+    yaml::write(
+        &json!({"cluster": cluster.config, "kubelet": cluster.kubelet.0, "proxy": cluster.proxy.0, "kadm": cluster.kadm}),
+    )
+}
+
+/// The part of the configuration that only `node` itself can put into effect.
+fn concern(cluster: &Cluster, node: &Value) -> Value {
+    let has = |label: &str| !node["metadata"]["labels"][label].is_null();
+    let mut config = cluster.config.clone();
+    (config.dns, config.proxy) = Default::default();
+    if has(layout::SELF_HOSTED_LABEL) {
+        let sans = std::mem::take(&mut config.api_server).cert_sans;
+        (config.api_server.cert_sans, config.controller_manager, config.scheduler) =
+            (sans, Default::default(), Default::default());
+    }
+    let masters = json!([config, cluster.kadm.snapshots, cluster.kadm.discovery_service]);
+    json!([cluster.kubelet.0, has(layout::CONTROL_PLANE_LABEL).then_some(masters)])
+}

@@ -1,0 +1,131 @@
+//! What `apply` is to make of this node, and the changes that it refuses.
+
+use kadm_config::{Cluster, Documents, Facts, Kind, Node};
+use kadm_engine::{Error, Result, record::Record};
+use serde_json::{Value, json};
+
+use crate::{commands::change::Subject, session::Session, settings};
+
+const KINDS: [Kind; 6] = [Kind::Init, Kind::Cluster, Kind::Join, Kind::Kubelet, Kind::Proxy, Kind::Kadm];
+
+pub async fn record(session: &mut Session, subject: &Subject) -> Result<Record> {
+    let documents = settings::load(session, &settings::input(&session.args, &[])?, &KINDS)?;
+    let (old, stored) = (&subject.record, &subject.stored);
+    let facts = Facts {
+        addresses: old.master().map(|it| it.master.api.ip()).into_iter().collect(),
+        cri_sockets: vec![old.node().cri_socket.clone()],
+        kubelet_version: Some(stored.version.clone()),
+        cgroup_driver: stored.kubelet.cgroup_driver(),
+        surroundings: old.node().surroundings.clone(),
+    };
+    let (mut cluster, node) = (stored.clone(), node(session, &documents, old, &facts)?);
+    match old.master() {
+        Some(record) if documents.has(Kind::Cluster) => {
+            let mut documents = documents.clone();
+            if !documents.has(Kind::Kadm) {
+                documents.kadm = stored.kadm.clone();
+            }
+            if record.joined {
+                documents.init = Default::default();
+            }
+            let own = &mut documents.init.local_api_endpoint;
+            own.bind_port = kadm_config::Port::new(record.master.api.port()).unwrap_or(own.bind_port);
+            (documents.kadm.self_host, documents.kadm.agent) = (stored.kadm.self_host, stored.kadm.agent);
+            let master =
+                settings::master(session, &documents, Some(&record.master), settings::VersionNeed::Exact).await?;
+            if master.api != record.master.api {
+                return Err(Error::input(format!("this master's address is {}, and cannot change", record.master.api)));
+            }
+            cluster = master.cluster;
+            // kubeadm stores every default, and a file that says nothing of these asks for no change.
+            if !documents.has(Kind::Kubelet) {
+                cluster.kubelet = stored.kubelet.clone();
+            }
+            if !documents.has(Kind::Proxy) {
+                cluster.proxy = stored.proxy.clone();
+            }
+        }
+        _ if [Kind::Cluster, Kind::Kubelet, Kind::Proxy, Kind::Kadm].into_iter().any(|kind| documents.has(kind)) => {
+            let remedy = match old.master() {
+                Some(_) => "give the whole file, with its ClusterConfiguration",
+                None => "apply it on a master, then run `kadm apply` here with no file, or with a JoinConfiguration",
+            };
+            return Err(Error::input("this file changes the whole cluster").remedy(remedy));
+        }
+        _ => {}
+    }
+    check(old, stored, &cluster, &node)?;
+    Ok(subject.with(session, cluster, node))
+}
+
+/// This node's own settings: from the kind of document that made it, if the file has one.
+fn node(session: &Session, documents: &Documents, old: &Record, facts: &Facts) -> Result<Node> {
+    let is_first = old.master().is_some_and(|record| !record.joined);
+    let (kind, source) =
+        if is_first { (Kind::Init, &documents.init.patches) } else { (Kind::Join, &documents.join.patches) };
+    let mut node = old.node().clone();
+    if documents.has(kind) {
+        node = documents.node(kind, facts, settings::patches(session, source)?)?;
+        if !documents.gave(kind, "nodeRegistration.name") {
+            node.name = old.node().name.clone();
+        }
+    } else if documents.has(Kind::Init) || documents.has(Kind::Join) {
+        session.run.warn(format!("this node's own settings stay, since only a {} gives them", kind.name()));
+    }
+    if let Some(directory) = session.args.text("patches") {
+        node.patches =
+            settings::patches(session, &kadm_config::documents::PatchSource { directory: Some(directory.into()) })?;
+    }
+    Ok(node)
+}
+
+fn check(old: &Record, stored: &Cluster, cluster: &Cluster, node: &Node) -> Result<()> {
+    if old.cluster().version != stored.version {
+        return Err(Error::input(format!(
+            "this node is at {}, and its cluster at {}",
+            old.cluster().version,
+            stored.version
+        ))
+        .remedy("finish the upgrade first: `kadm upgrade apply` where it began, `kadm upgrade node` elsewhere"));
+    }
+    let (before, after) = (fixed(stored, old.node()), fixed(cluster, node));
+    let differing = before.iter().zip(&after).filter(|(before, after)| before.1 != after.1);
+    let mut lines: Vec<_> =
+        differing.map(|((field, was, why), (_, is, _))| format!("{field}: {was} cannot become {is}; {why}")).collect();
+    if stored.kadm.discovery_service && !cluster.kadm.discovery_service {
+        lines
+            .push("discoveryService: join strings rely on it; to stop it, delete the Deployment kube-discovery".into());
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    Err(Error::input("this change cannot be made safely to a running cluster")
+        .details(lines)
+        .remedy("put the present values in the file"))
+}
+
+/// Each setting that a running cluster is held to, with the reason.
+fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static str)> {
+    let (config, etcd) = (&cluster.config, cluster.local_etcd());
+    let identity =
+        ["name", "data-dir", "initial-advertise-peer-urls"].map(|flag| etcd.and_then(|it| it.extra_args.get(flag)));
+    let rootless = cluster.gate(kadm_config::release::Gate::RootlessControlPlane);
+    vec![
+        ("kubernetesVersion", json!(cluster.version), "that is for `kadm upgrade`"),
+        ("networking.serviceSubnet", json!(config.networking.service_subnet), "Services have their addresses from it"),
+        ("networking.podSubnet", json!(config.networking.pod_subnet), "nodes have their ranges from it"),
+        ("networking.dnsDomain", json!(config.networking.dns_domain), "running pods and their tokens name it"),
+        (
+            "controlPlaneEndpoint",
+            json!(config.control_plane_endpoint),
+            "every node's kubeconfig names it; certSANs can add a name",
+        ),
+        ("certificatesDir", json!(config.certificates_dir), "the keys are there"),
+        ("etcd.local.dataDir", json!(etcd.map(|it| &it.data_dir)), "the cluster's data is there"),
+        ("etcd.local.extraArgs", json!(identity), "its name, folder and peer URL are a member's identity"),
+        ("featureGates.RootlessControlPlane", json!(rootless), "the keys and the data have their owners"),
+        ("cgroupDriver", json!(cluster.kubelet.cgroup_driver()), "running pods are in its cgroups"),
+        ("nodeRegistration.name", json!(node.name), "reset the node, and join it again"),
+        ("nodeRegistration.criSocket", json!(node.cri_socket), "reset the node, and join it again"),
+    ]
+}

@@ -1,0 +1,227 @@
+//! `etcd restore`: this machine becomes the only master of the cluster that a snapshot holds.
+
+use kadm_cluster::nodes;
+use kadm_components::{Pod, certificates::Ca, images, merge::merge};
+use kadm_config::{Component, DnsName, Documents, Kind, Master, layout};
+use kadm_engine::{
+    Error, Plan, Progress, Result, Run,
+    connect::{self, Probe},
+    keystore::{self, StoredCa},
+    manifest,
+    masters::MasterList,
+    quorum::Quorum,
+    record::{MasterRecord, Record},
+};
+use kadm_host::{facts, now};
+use kadm_lifecycle::{
+    adopt,
+    backup::{Backup, Kit, restore},
+};
+use kadm_manifests::kubelet;
+use kadm_selfhost::newcomer;
+use serde_json::{Value, json};
+
+use crate::{
+    commands::{change, init::record_of, join, node, this},
+    session::Session,
+    settings,
+};
+
+/// The master that is to run on the restored data.
+struct Heir {
+    record: MasterRecord,
+    /// Each component as a static pod.
+    specs: Vec<Pod>,
+    /// What a new machine needs before its kubelet can start.
+    files: Option<Plan>,
+    /// The revision that the old etcd has reached, if it says.
+    reached: u64,
+}
+
+pub async fn run(session: &mut Session) -> Result<()> {
+    let path = session.args.required("file")?.to_owned();
+    let documents = settings::load(session, &settings::input(&session.args, &[Kind::Init])?, &[Kind::Init])?;
+    session.lock()?;
+    let (run, files) = (&session.run, &session.run.files);
+    let stored = Record::load(files)?;
+    let is_new = stored.as_ref().map_or_else(|| adopt::check_is_master(files).is_err(), |it| !it.finished);
+    let (backup, heir) = if is_new {
+        let backup = Backup::read(&path, files.open(&path)?, None)?;
+        let kit = backup.kit.as_ref().ok_or_else(|| {
+            Error::input(format!("this machine is no master, and {path} holds neither keys nor a configuration"))
+                .remedy("use a backup from `kadm etcd snapshot --with-keys`")
+        })?;
+        let heir = session.phase("preflight", on_new_machine(run, &documents, kit, stored.as_ref())).await?;
+        (backup, heir)
+    } else {
+        if settings::is_given(&session.args) {
+            return Err(Error::input("this machine is a master already, and keeps its name and address"));
+        }
+        let record = this::recorded_or_on_disk(session).await?;
+        let ca = StoredCa::require(files, &record.master.cluster, Ca::Kubernetes)?.bundle.first().pem();
+        let backup = Backup::read(&path, files.open(&path)?, Some(&ca))?;
+        match backup.holds_ca {
+            Some(true) => {}
+            Some(false) => {
+                return Err(Error::input(format!("{path} is another cluster's: it does not hold this cluster's CA")));
+            }
+            None if backup.kit.as_ref().is_some_and(|kit| !kit.has_ca(&ca)) => {
+                return Err(Error::input(format!("{path} is another cluster's: it has other keys")));
+            }
+            None => run.warn("ConfigMaps are encrypted in this snapshot, so kadm cannot tell whose it is"),
+        }
+        (backup, in_place(run, record).await?)
+    };
+    let question =
+        format!("The cluster goes back to the moment of {path}, with this machine as its only master. Go on?");
+    change::confirm(session, session.args.is_on("force"), "force", &question)?;
+
+    let kept = session.phase("restore", put_back(run, &backup, &heir)).await?;
+    session.phase("control-plane", come_back(run, &heir)).await?;
+    let old = kept.as_ref().map(|kept| format!(" The data from before is in {kept}.")).unwrap_or_default();
+    session.conclude(
+        &format!("The cluster is restored, with this machine as its only master.{old}\n"),
+        json!({"keptData": kept}),
+    );
+    Ok(())
+}
+
+fn check_is_local(master: &Master) -> Result<()> {
+    let external =
+        || Error::input("this cluster's etcd is not on its masters").remedy("restore it there, with etcdutl");
+    master.cluster.local_etcd().map(drop).ok_or_else(external)
+}
+
+async fn in_place(run: &Run, record: MasterRecord) -> Result<Heir> {
+    let master = &record.master;
+    check_is_local(master)?;
+    let quorum = Quorum::survey(&run.files, master, &[]).await.unwrap_or(Quorum { seats: Vec::new() });
+    let own = quorum.own(master).map(|seat| seat.member.id);
+    let others = quorum.seats.iter().filter(|seat| Some(seat.member.id) != own && seat.answer.is_some());
+    let others: Vec<_> = others.map(|seat| seat.member.label()).collect();
+    if !others.is_empty() {
+        return Err(Error::input(format!("these masters would go on with the present data: {}", others.join(", ")))
+            .remedy("run `kadm reset --break-quorum` on each first, and join them again after the restore"));
+    }
+    let reached =
+        quorum.seats.iter().filter_map(|seat| Some(seat.answer.as_ref()?.1.header.revision)).max().unwrap_or(0);
+    let spec = |component: Component| {
+        let missing =
+            || Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm recover` first");
+        manifest::or_known_good(&run.files, component)?.ok_or_else(missing)
+    };
+    let specs = Component::ALL.into_iter().map(spec).collect::<Result<_>>()?;
+    Ok(Heir { record, specs, files: None, reached })
+}
+
+async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Option<&Record>) -> Result<Heir> {
+    let (old, init) = (&kit.record.master, &documents.init);
+    check_is_local(old)?;
+    let facts = facts::gather(init.node_registration.cri_socket.as_ref()).await;
+    let mut node = documents.node(Kind::Init, &facts, old.node.patches.clone())?;
+    node.registration.taints.clone_from(&old.node.registration.taints);
+    let own_flags = old.node.registration.kubelet_extra_args.0.iter();
+    node.registration.kubelet_extra_args.0 =
+        own_flags.filter(|it| !["node-ip", "hostname-override"].contains(&it.name.as_str())).cloned().collect();
+    let mut api =
+        documents.api_address(Kind::Init, "localAPIEndpoint", &init.local_api_endpoint, &old.cluster.config, &facts)?;
+    api.set_port(old.api.port());
+    let master = Master { cluster: old.cluster.clone(), node, api };
+    let (cluster, node, prepared) = (&master.cluster, &master.node, run.files.scratch());
+
+    let mut shared = kit.files();
+    if let Some(path) =
+        shared.iter().find_map(|(path, content)| (run.files.read(path).ok()?? != *content).then_some(path))
+    {
+        return Err(keystore::refusal(path)("it is not the one in the backup"));
+    }
+    shared.retain(|path, _| !run.files.exists(path));
+    let record = MasterRecord { master: master.clone(), joined: true, ..kit.record.clone() };
+    let mut plan = record_of(&record, false).plan();
+    plan.0.extend(join::plan_of(&shared).0);
+    plan.pretend(&prepared);
+    plan.0.extend(kadm_certs::pki(&prepared, &master, &|_| true, now())?.0);
+    plan.pretend(&prepared);
+    plan.0.extend(kadm_certs::kubeconfigs(&prepared, &master, &|_| true, layout::KUBERNETES_DIR, false, now())?.0);
+    plan.0.extend(kubelet::master_files(&master)?.0);
+
+    let situation = keystore::situation(&prepared, &master);
+    let moved = |spec: &Pod| {
+        let [before, after] = [old, &master].map(|it| kadm_components::static_pod(it, spec.component(), &situation));
+        Pod::new(spec.component(), merge(before?.json(), spec.json(), after?.json()).wanted).map_err(Error::input)
+    };
+    let specs: Vec<_> = kit.specs.iter().map(moved).collect::<Result<_>>()?;
+    let own_etcd_folder = stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir));
+    let candidate = kadm_preflight::Candidate {
+        cluster,
+        node,
+        master: Some(&master),
+        proxy_port: None,
+        resumed: stored.is_some(),
+        own_etcd_folder,
+    };
+    kadm_preflight::check(run, &candidate).await?;
+    kadm_preflight::pull_images(
+        run,
+        node,
+        specs.iter().map(|pod| pod.image().into()).chain([images::pause(cluster)]).collect(),
+    )
+    .await?;
+    Ok(Heir { record, specs, files: Some(plan), reached: 0 })
+}
+
+async fn put_back(run: &Run, backup: &Backup, heir: &Heir) -> Result<Option<String>> {
+    let master = &heir.record.master;
+    if let Some(files) = &heir.files {
+        run.apply(files.clone()).await?;
+        run.apply(kubelet::rotation(&run.files, &master.cluster, &master.node)?).await?;
+    }
+    kubelet::start(run, false).await?;
+    let etcd = heir.specs.iter().find(|pod| pod.component() == Component::Etcd);
+    let etcd = etcd.ok_or_else(|| Error::input("the backup does not describe etcd"))?;
+    restore::unpack(run, master, etcd, backup, heir.reached).await?.install(run, master, now()).await
+}
+
+async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Result<()> {
+    let master = &record.master;
+    let (hosted, statics): (Vec<_>, Vec<_>) =
+        specs.iter().cloned().partition(|pod| record.self_hosted && pod.component() != Component::Etcd);
+    let former = MasterList::load(&run.files).unwrap_or_default().masters;
+    if files.is_some() {
+        run.apply(kadm_manifests::plan(master, &statics)).await?;
+        newcomer::inherit(run, master, &hosted).await?;
+    }
+    kubelet::start(run, true).await?;
+    if master.cluster.kadm.agent {
+        kadm_agent::install::service(run).await?;
+    }
+    let mut lookout = kadm_engine::cause::Lookout::new(&master.node, now(), kadm_host::cri::Origin::Static, &statics);
+    run.wait("the API", master.node.timeouts.control_plane.0, async || {
+        lookout.check().await?;
+        Ok(Progress::of(Probe::at(&run.files, Component::ApiServer, &master.local_endpoint().url())?.thorough().await))
+    })
+    .await?;
+    if run.dry_run {
+        return Ok(());
+    }
+
+    let api = connect::local(&run.files, master, layout::ADMIN_CONF)?;
+    let listed = kadm_discovery::directory::members(&api).await?;
+    let gone: Vec<_> =
+        former.iter().chain(&listed).map(|it| it.ip()).filter(|address| *address != master.api.ip()).collect();
+    for other in api.list::<Value>(&nodes::labelled(layout::CONTROL_PLANE_LABEL)).await? {
+        let name: DnsName = other["metadata"]["name"].as_str().unwrap_or_default().parse()?;
+        if name != master.node.name {
+            kadm_lifecycle::membership::forget_node(run, &api, &name).await?;
+        }
+    }
+    if !record.self_hosted {
+        kadm_selfhost::leave(run, &api, &master.node.name).await?;
+    }
+    join::take_place(run, &api, master, record.self_hosted.then_some(&hosted)).await?;
+    node::relist(run, &api, master, &gone).await?;
+    if files.is_some() {
+        run.apply(record_of(record, true).plan()).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Whether a cluster may go to a version, by upstream's policy, and whether it is well enough to.
+
+use kadm_cluster::nodes;
+use kadm_config::{Version, documents::UpgradeApply, layout, release::Release};
+use kadm_engine::{Error, Kind, Result, Run, quorum::Quorum};
+use serde_json::Value;
+
+use crate::commands::change::Subject;
+
+/// How many minor releases a kubelet may be behind the API server.
+const KUBELET_SKEW: u16 = 3;
+
+#[derive(Debug, Default, PartialEq)]
+struct Objections {
+    firm: Vec<String>,
+    /// `--force` passes over these.
+    soft: Vec<String>,
+}
+
+fn judge(from: &Version, to: &Version, kubelets: &[(&str, Version)], options: &UpgradeApply) -> Objections {
+    let mut found = Objections::default();
+    if to.minor > from.minor + 1 {
+        found.firm.push(format!("{from} cannot go straight to {to}; upgrade to 1.{} first", from.minor + 1));
+    }
+    if to.minor < from.minor {
+        found.firm.push(format!("{from} cannot go back to {to}; restore the snapshot from before the upgrade instead"));
+    }
+    for (name, version) in kubelets {
+        if version.minor + KUBELET_SKEW < to.minor {
+            found.soft.push(format!("the kubelet of {name} is {version}, over {KUBELET_SKEW} releases behind {to}"));
+        } else if version.minor > to.minor {
+            found.soft.push(format!("the kubelet of {name} is {version}, which is newer than {to}"));
+        }
+    }
+    let is_allowed = |stage: &str| {
+        options.allow_experimental == Some(true) || (options.allow_candidates == Some(true) && stage.starts_with("rc"))
+    };
+    if to != from && to.stage().is_some_and(|stage| !is_allowed(stage)) {
+        found.soft.push(format!(
+            "{to} is not a release; see --allow-release-candidate-upgrades and --allow-experimental-upgrades"
+        ));
+    }
+    found.soft.extend(Release::caveat(to).filter(|_| to != from));
+    found
+}
+
+pub async fn check(run: &Run, subject: &Subject, to: &Version, options: &UpgradeApply) -> Result<()> {
+    let nodes = subject.api.list::<Value>("/api/v1/nodes").await?;
+    let name = |node: &Value| node["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let names: Vec<_> = nodes.iter().map(name).collect();
+    let version = |node: &Value| node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.parse().ok();
+    let kubelets: Vec<_> =
+        names.iter().zip(&nodes).filter_map(|(name, node)| Some((name.as_str(), version(node)?))).collect();
+    let masters = || nodes.iter().filter(|node| !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null());
+
+    let (own, stored) = (&subject.record.cluster().version, &subject.stored.version);
+    let mut found = judge(own.min(stored), to, &kubelets, options);
+    if to.minor < stored.minor && own < stored {
+        found.firm.push(format!("the cluster is at {stored} already"));
+    }
+    let others = masters().filter(|node| name(node) != subject.record.node().name.as_str() && to != stored);
+    let unfinished = others.filter(|node| kadm_engine::pending::of(node) == Some(super::FOLLOW_UP) && own == stored);
+    found
+        .soft
+        .extend(unfinished.map(|node| format!("{} has not run `{}` for {stored} yet", name(node), super::FOLLOW_UP)));
+    if options.force == Some(true) {
+        found.soft.drain(..).for_each(|objection| run.warn(objection));
+    }
+    if found != Objections::default() {
+        let remedy = if found.firm.is_empty() { "mend that first, or give --force" } else { "see `kadm upgrade plan`" };
+        return Err(Error::input(format!("this cluster cannot be upgraded to {to}"))
+            .details([found.firm, found.soft].concat())
+            .remedy(remedy));
+    }
+
+    let down = masters().filter(|node| nodes::ready_status(node) != Some("True"));
+    let mut failures: Vec<_> =
+        down.map(|node| ("ControlPlaneNodesReady", format!("the master {} is not Ready", name(node)))).collect();
+    if let Some(record) = subject.record.master().filter(|it| it.master.cluster.local_etcd().is_some()) {
+        let quorum = Quorum::survey(&run.files, &record.master, &[]).await?;
+        failures.extend(
+            quorum.silent().iter().map(|member| ("EtcdHealth", format!("the etcd member {member} does not answer"))),
+        );
+    }
+    let (ignored, fatal): (Vec<_>, Vec<_>) = failures
+        .into_iter()
+        .partition(|(check, _)| kadm_preflight::is_ignored(&options.ignore_preflight_errors, check));
+    ignored.iter().for_each(|(check, message)| run.warn(format!("[{check}] {message}")));
+    if fatal.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(Kind::Preflight, "this cluster is not well, and nothing was changed")
+        .details(fatal.iter().map(|(check, message)| format!("[ERROR {check}]: {message}")))
+        .remedy("see `kadm status`, or pass over a check with --ignore-preflight-errors=NAME"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_minor_release_at_a_time_and_only_real_releases() {
+        let counts = |to: &str, kubelet: u16, options: &UpgradeApply| {
+            let found = judge(&Version::new(33, 4), &to.parse().unwrap(), &[("w1", Version::new(kubelet, 0))], options);
+            (found.firm.len(), found.soft.len())
+        };
+        let plain = UpgradeApply::default();
+        assert_eq!(["1.33.4", "1.33.1", "1.34.3"].map(|to| counts(to, 31, &plain)), [(0, 0); 3]);
+        assert_eq!(["1.35.0", "1.32.9"].map(|to| counts(to, 32, &plain)), [(1, 0); 2]);
+        assert_eq!(
+            [counts("1.34.3", 30, &plain), counts("1.33.5", 34, &plain), counts("1.34.0-rc.1", 33, &plain)],
+            [(0, 1); 3]
+        );
+        let candidates = UpgradeApply { allow_candidates: Some(true), ..plain };
+        assert_eq!(["1.34.0-rc.1", "1.34.0-beta.0"].map(|to| counts(to, 33, &candidates)), [(0, 0), (0, 1)]);
+    }
+}

@@ -1,0 +1,154 @@
+//! A backup's file: etcd's own snapshot, or a tar archive of that and a [`Kit`].
+
+use std::{
+    fs::File,
+    io::{self, Read, Seek, SeekFrom},
+};
+
+use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN, digest};
+use kadm_config::hex;
+use kadm_engine::{Error, Result, stored};
+use memchr::memmem;
+use tar::{Archive, Builder, Header};
+
+use super::Kit;
+
+const DATABASE: &str = "etcd.db";
+const KIT: &str = "kadm.json";
+const KIT_DIGEST: &str = "kadm.json.sha256";
+const MAX_KIT: u64 = 64 << 20;
+/// etcd's files are whole sectors, and a snapshot adds their SHA-256.
+const SECTOR: u64 = 512;
+/// Each namespace has a ConfigMap with the CA in it, described with these words.
+const CA_IS_READABLE: &[u8] = b"Contains a CA bundle that can be used to verify the kube-apiserver";
+
+/// A file whose checksums hold.
+pub struct Backup {
+    file: File,
+    /// Where the snapshot starts in the file, and its length.
+    span: (u64, u64),
+    pub kit: Option<Kit>,
+    /// Whether the data holds the CA that was asked about. None when ConfigMaps are encrypted, so that it cannot be told.
+    pub holds_ca: Option<bool>,
+}
+
+pub fn pack(out: &mut File, database: &mut File, kit: &Kit) -> io::Result<()> {
+    let (mut archive, text) = (Builder::new(out), stored::encode(kit));
+    let sum = hex(digest(&SHA256, text.as_bytes()).as_ref());
+    let mut add = |name: &str, size: u64, content: &mut dyn Read| {
+        let mut header = Header::new_ustar();
+        header.set_mode(0o600);
+        header.set_size(size);
+        archive.append_data(&mut header, name, content)
+    };
+    add(DATABASE, database.metadata()?.len(), database)?;
+    add(KIT, text.len() as u64, &mut text.as_bytes())?;
+    add(KIT_DIGEST, sum.len() as u64, &mut sum.as_bytes())?;
+    archive.finish()
+}
+
+fn damaged(reason: &str) -> io::Error {
+    io::Error::other(reason.to_owned())
+}
+
+/// Where the snapshot is in an archive, and the text of its kit.
+fn unpack(file: &mut File) -> io::Result<((u64, u64), Vec<u8>)> {
+    let (mut span, mut kit, mut sum) = (None, Vec::new(), Vec::new());
+    for entry in Archive::new(file).entries_with_seek()? {
+        let entry = entry?;
+        match entry.path()?.to_str().unwrap_or_default() {
+            DATABASE => span = Some((entry.raw_file_position(), entry.size())),
+            KIT => drop(entry.take(MAX_KIT).read_to_end(&mut kit)?),
+            KIT_DIGEST => drop(entry.take(SECTOR).read_to_end(&mut sum)?),
+            _ => {}
+        }
+    }
+    if hex(digest(&SHA256, &kit).as_ref()).as_bytes() != sum {
+        return Err(damaged("the checksum of its keys does not match"));
+    }
+    Ok((span.ok_or_else(|| damaged("it holds no snapshot"))?, kit))
+}
+
+/// Checks a snapshot's checksum, and says which of `needles` it holds.
+fn scan<const N: usize>(mut snapshot: impl Read, length: u64, needles: [&[u8]; N]) -> io::Result<[bool; N]> {
+    let content = length.checked_sub(SHA256_OUTPUT_LEN as u64).filter(|content| *content > 0 && content % SECTOR == 0);
+    let mut left = content.ok_or_else(|| damaged("it was cut short, or is no snapshot of etcd"))?;
+    let overlap = needles.iter().map(|needle| needle.len()).max().unwrap_or(0);
+    let (mut hash, mut window, mut found) = (Context::new(&SHA256), Vec::new(), [false; N]);
+    while left > 0 {
+        window.drain(..window.len().saturating_sub(overlap));
+        let (start, size) = (window.len(), left.min(1 << 20));
+        window.resize(start + size as usize, 0);
+        snapshot.read_exact(&mut window[start..])?;
+        hash.update(&window[start..]);
+        for (found, needle) in found.iter_mut().zip(needles) {
+            *found = *found || memmem::find(&window, needle).is_some();
+        }
+        left -= size;
+    }
+    let mut sum = [0; SHA256_OUTPUT_LEN];
+    snapshot.read_exact(&mut sum)?;
+    if hash.finish().as_ref() == sum { Ok(found) } else { Err(damaged("its checksum does not match")) }
+}
+
+impl Backup {
+    /// Reads all of the file. `ca` is a certificate to look for, as PEM.
+    pub fn read(name: &str, mut file: File, ca: Option<&str>) -> Result<Self> {
+        let mut check = || {
+            let mut head = Vec::new();
+            (&mut file).take(SECTOR).read_to_end(&mut head)?;
+            file.rewind()?;
+            let (span, kit) = match head.get(257..262) {
+                Some(b"ustar") => unpack(&mut file).map(|(span, kit)| (span, Some(kit)))?,
+                _ => ((0, file.metadata()?.len()), None),
+            };
+            file.seek(SeekFrom::Start(span.0))?;
+            // One line of its signature does, and is the same whatever ends the lines.
+            let line = ca.and_then(|pem| pem.lines().rfind(|line| line.len() == 64)).unwrap_or_default();
+            let [holds, is_readable] = scan(&mut file, span.1, [line.as_bytes(), CA_IS_READABLE])?;
+            io::Result::Ok((span, kit, (holds || is_readable).then_some(holds)))
+        };
+        let refusal = |cause| Error::input(format!("{name} is damaged: {cause}")).remedy("use another snapshot");
+        let (span, kit, holds_ca) = check().map_err(refusal)?;
+        Ok(Self { file, span, kit: kit.map(|text| stored::decode(name, &text)).transpose()?, holds_ca })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.span.1
+    }
+
+    /// Writes etcd's own snapshot to `out`.
+    pub(super) fn extract(&self, out: &mut File) -> io::Result<()> {
+        (&self.file).seek(SeekFrom::Start(self.span.0))?;
+        io::copy(&mut (&self.file).take(self.span.1), out).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn snapshot(content: &[u8]) -> Vec<u8> {
+        [content, digest(&SHA256, content).as_ref()].concat()
+    }
+
+    #[test]
+    fn any_flipped_bit_or_cut_is_found() {
+        let whole = snapshot(&[7; 1024]);
+        let check = |bytes: &[u8]| scan(bytes, bytes.len() as u64, []).is_ok();
+        assert!(check(&whole));
+        for index in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[index] ^= 1;
+            assert!(!check(&flipped) && !check(&whole[..index]), "at {index}");
+        }
+    }
+
+    #[test]
+    fn a_needle_is_found_across_two_reads() {
+        let mut content = vec![0; 2 << 20];
+        content[(1 << 20) - 3..][..6].copy_from_slice(b"needle");
+        let whole = snapshot(&content);
+        assert_eq!(scan(whole.as_slice(), whole.len() as u64, [b"needle", b"absent"]).unwrap(), [true, false]);
+    }
+}

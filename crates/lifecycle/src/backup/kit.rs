@@ -1,0 +1,53 @@
+//! What it takes, besides etcd's data, to rebuild a cluster on a new machine.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use kadm_components::{Pod, certificates};
+use kadm_config::AbsolutePath;
+use kadm_engine::{Result, manifest, record::MasterRecord};
+use kadm_host::Files;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+pub struct Kit {
+    pub record: MasterRecord,
+    /// Each component as a static pod of that master, with its edits.
+    pub specs: Vec<Pod>,
+    /// The CAs, the service-account key and the files that the components read, in base64.
+    files: BTreeMap<AbsolutePath, String>,
+}
+
+impl Kit {
+    pub fn gather(files: &Files, record: &MasterRecord) -> Result<Self> {
+        let master = &record.master;
+        let mut kit = Self {
+            record: MasterRecord { tokens: Vec::new(), ..record.clone() },
+            specs: Vec::new(),
+            files: BTreeMap::new(),
+        };
+        for component in master.components() {
+            kit.specs.extend(manifest::or_known_good(files, component)?);
+        }
+        // With an external CA, the leaves could not be made again.
+        let is_external = !files.exists(master.cluster.pki("ca.key"));
+        let is_shared = |path: &String| {
+            is_external || ["ca.crt", "ca.key", "/sa.key", "/sa.pub"].iter().any(|end| path.ends_with(end))
+        };
+        for path in certificates::paths(master).into_iter().filter(is_shared).chain(manifest::inputs(files, master)?) {
+            if let Some(content) = files.read(&path)? {
+                kit.files.insert(path.parse()?, STANDARD.encode(content));
+            }
+        }
+        Ok(kit)
+    }
+
+    pub fn has_ca(&self, pem: &str) -> bool {
+        let own = self.files().remove(&self.record.master.cluster.pki("ca.crt")).unwrap_or_default();
+        kadm_pki::Bundle::parse(&String::from_utf8_lossy(&own)).is_ok_and(|own| own.pem().contains(pem))
+    }
+
+    pub fn files(&self) -> BTreeMap<String, Vec<u8>> {
+        self.files.iter().filter_map(|(path, text)| Some((path.to_string(), STANDARD.decode(text).ok()?))).collect()
+    }
+}

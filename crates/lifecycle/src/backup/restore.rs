@@ -1,0 +1,146 @@
+//! Makes a snapshot this master's data. etcd's own tool does it, from etcd's image, while the cluster still runs.
+
+use jiff::Timestamp;
+use kadm_components::{Pod, etcd::peer_url, images};
+use kadm_config::{Component, Master, layout, yaml};
+use kadm_engine::{
+    Error, Kind, Plan, Progress, Result, Run, Step,
+    cause::{Lookout, telling_lines},
+};
+use kadm_host::{
+    Mode,
+    cri::{Origin, Runtime},
+    systemd::{KUBELET, Verb},
+};
+use serde_json::{Value, json};
+
+use super::Backup;
+
+const JOB: &str = "kadm-restore";
+
+fn job(master: &Master, image: &str, folder: &str, token: &str, bump: u64) -> Value {
+    // Kubernetes' image of etcd 3.5 lacks etcdutl, and from 3.6 on etcdctl cannot restore.
+    let is_old = image.rsplit_once(':').and_then(|(_, tag)| images::tag_is_at_least(tag, [3, 6, 0])) == Some(false);
+    let (name, peer) = (&master.node.name, peer_url(master));
+    let command = json!([
+        if is_old { "etcdctl" } else { "etcdutl" },
+        "snapshot",
+        "restore",
+        "/work/snapshot.db",
+        "--data-dir=/work/data",
+        format!("--name={name}"),
+        format!("--initial-cluster={name}={peer}"),
+        format!("--initial-advertise-peer-urls={peer}"),
+        // A new identity keeps the old cluster's members out, should they come back.
+        format!("--initial-cluster-token={token}"),
+        format!("--bump-revision={bump}"),
+        "--mark-compacted",
+    ]);
+    let mounts = [json!({"name": "work", "mountPath": "/work"})];
+    let container = json!({"name": JOB, "image": image, "imagePullPolicy": "IfNotPresent", "command": command, "volumeMounts": mounts});
+    let volumes = [json!({"name": "work", "hostPath": {"path": folder, "type": "Directory"}})];
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": JOB, "namespace": "kube-system"},
+        "spec": {
+            "containers": [container],
+            "hostNetwork": true,
+            "priority": 2_000_001_000,
+            "priorityClassName": "system-node-critical",
+            "restartPolicy": "Never",
+            "volumes": volumes,
+        },
+    })
+}
+
+/// How far to move the revision on, so that it passes every one that a watcher has seen. That is known only while the
+/// old etcd answers; else the milliseconds since 2025 do, which grow faster than any cluster writes on average.
+fn bump(reached: u64, now: Timestamp) -> u64 {
+    const START_OF_2025: i64 = 1_735_689_600_000;
+    u64::try_from(now.as_millisecond() - START_OF_2025).unwrap_or(0).max(reached + 1_000_000_000)
+}
+
+/// The restored data, beside the live data.
+pub struct Restored {
+    data_dir: String,
+}
+
+fn staging(data_dir: &str) -> String {
+    format!("{data_dir}/{JOB}")
+}
+
+/// Unpacks the snapshot with the image of `etcd`. The kubelet must be running.
+pub async fn unpack(run: &Run, master: &Master, etcd: &Pod, backup: &Backup, reached: u64) -> Result<Restored> {
+    let data_dir = etcd.flag("data-dir").and_then(|folder| etcd.host_path(folder));
+    let data_dir = data_dir.ok_or_else(|| Error::input("etcd's manifest mounts no data folder"))?;
+    let (folder, manifest) = (staging(&data_dir), format!("{}/{JOB}.yaml", layout::MANIFEST_DIR));
+    if run.files.space(&data_dir).is_some_and(|(free, _)| free < 2 * backup.size() + (128 << 20)) {
+        return Err(Error::new(Kind::Host, format!("{data_dir} has no room for the restored data beside the old")));
+    }
+    let mut plan = Plan::default();
+    plan.absent(&manifest)
+        .absent(&folder)
+        .push(Step::PrivateFolder(data_dir.clone()))
+        .push(Step::PrivateFolder(folder.clone()));
+    run.apply(plan).await?;
+    if !run.dry_run {
+        let mut draft = run.files.draft(format!("{folder}/snapshot.db"))?;
+        draft.with(|file| backup.extract(file))?;
+        draft.commit()?;
+    }
+    let (since, token) = (kadm_host::now(), kadm_config::hex(&kadm_host::random::<8>()?));
+    let mut plan = Plan::default();
+    plan.file(&manifest, yaml::write(&job(master, etcd.image(), &folder, &token, bump(reached, since))), Mode::Private);
+    run.apply(plan).await?;
+
+    let (runtime, mut lookout) =
+        (Runtime::at(&master.node.cri_socket), Lookout::new(&master.node, since, Origin::Static, &[]));
+    let outcome = run.wait("the snapshot to be unpacked", master.node.timeouts.control_plane.0, async || {
+        lookout.check().await?;
+        match runtime.exit_of(JOB, since).await? {
+            None => Ok(Progress::Pending(format!("the pod {JOB} has not ended; see `journalctl -u kubelet`"))),
+            Some(exit) if exit.code == 0 => Ok(Progress::Done),
+            Some(exit) => Err(Error::input("etcd cannot restore this snapshot").details(telling_lines(&exit.log))),
+        }
+    });
+    let outcome = outcome.await;
+    let leftovers = [manifest].into_iter().chain(outcome.is_err().then_some(folder));
+    run.apply(leftovers.map(|path| Step::Absent(path.into())).collect::<Plan>()).await?;
+    outcome.map(|()| Restored { data_dir })
+}
+
+impl Restored {
+    /// Stops the control plane and puts the data in place. It gives the folder of the old data, if there was any.
+    pub async fn install(self, run: &Run, master: &Master, now: Timestamp) -> Result<Option<String>> {
+        let (data_dir, socket) = (&self.data_dir, &master.node.cri_socket);
+        let standbys = Component::CONTROL_PLANE.map(|component| Step::Absent(component.standby_manifest_path().into()));
+        run.apply(
+            [layout::AGENT_UNIT, KUBELET]
+                .map(|unit| Step::Service(Verb::Stop, unit))
+                .into_iter()
+                .chain(standbys)
+                .collect::<Plan>(),
+        )
+        .await?;
+        let containers = Runtime::at(socket).control_plane().await?;
+        crate::reset::remove_pods(run, socket, |name| containers.iter().any(|it| it.pod_name == name)).await?;
+
+        let (new, live) = (format!("{}/data/member", staging(data_dir)), format!("{data_dir}/member"));
+        let kept = run
+            .files
+            .exists(&live)
+            .then(|| format!("{data_dir}/{}{}", layout::KEPT_ETCD_DATA, now.strftime("%Y%m%dT%H%M%SZ")));
+        let mut plan = Plan::default();
+        if let Some((user, group)) = run.files.owner(data_dir) {
+            plan.push(Step::Owned(kadm_components::rootless::Ownership { path: new.clone(), user, group, mode: None }));
+        }
+        // An etcd that finds no data founds an empty cluster, so there is no moment without any.
+        match &kept {
+            Some(kept) => plan.push(Step::Swapped(new, kept.clone())).push(Step::Swapped(kept.clone(), live)),
+            None => plan.push(Step::Swapped(new, live)),
+        };
+        plan.absent(staging(data_dir));
+        run.apply(plan).await.map(|_| kept)
+    }
+}

@@ -1,0 +1,200 @@
+//! Moves a running control plane to other specs, through the handover, and back again if they do not work.
+
+mod hosted;
+mod local;
+
+use std::time::Duration;
+
+use kadm_cluster::Api;
+use kadm_components::{
+    Pod,
+    merge::{Edit, merge},
+    workload::workload,
+};
+use kadm_config::{Component, Master};
+use kadm_engine::{
+    Error, Plan, Result, Run,
+    known_good::{self, KnownGood},
+    manifest,
+    record::MasterRecord,
+};
+use kadm_host::cri::{Container, Origin, Runtime};
+use serde_json::Value;
+
+use crate::workloads;
+
+/// What is to become of one component: its static pod, or its workload's template.
+#[derive(Clone)]
+pub struct Move {
+    pub live: Pod,
+    pub wanted: Pod,
+    /// What it was before the change. That is not `live` when a run that was killed has written `wanted`.
+    before: Pod,
+    pub is_hosted: bool,
+    pub edits: Vec<Edit>,
+    /// The files that it reads, and that have changed since it started.
+    pub changed_files: Vec<String>,
+    /// Whether this master's process must be replaced even if the spec stays.
+    restart: bool,
+    /// False on the way back, when what runs may be broken.
+    is_forward: bool,
+    /// What those files held when it was last healthy.
+    proven: Option<KnownGood>,
+}
+
+impl Move {
+    pub fn component(&self) -> Component {
+        self.live.component()
+    }
+
+    fn is_new_image(&self) -> bool {
+        self.before.image() != self.wanted.image()
+    }
+
+    pub fn is_needed(&self) -> bool {
+        self.before != self.wanted || self.restart
+    }
+
+    /// The way back. A file that it was restarted for gets its proven content again, and the new one is kept beside it.
+    fn reversed(&self, run: &Run) -> Result<(Self, Plan)> {
+        let mut plan = Plan::default();
+        for (good, (path, text)) in self.proven.iter().flat_map(|good| good.files.iter().map(move |file| (good, file)))
+        {
+            if let Some(host) = good.pod.host_path(path).filter(|host| self.changed_files.contains(host)) {
+                run.warn(format!("{host} gets its earlier content back; yours is in {host}.rejected"));
+                plan.secret(format!("{host}.rejected"), run.files.read_input(&host)?).secret(host, text.as_str());
+            }
+        }
+        let (wanted, before) = (self.before.clone(), self.wanted.clone());
+        Ok((Self { live: before.clone(), wanted, before, is_forward: false, ..self.clone() }, plan))
+    }
+}
+
+/// The running container of a component's primary on this master.
+async fn primary(master: &Master, component: Component) -> Result<Option<Container>> {
+    let containers = Runtime::at(&master.node.cri_socket).control_plane().await?;
+    Ok(containers.into_iter().find(|it| it.component == component && it.origin != Origin::Standby && it.is_running()))
+}
+
+/// Works out the move from the static pod `old` to `new`, for a component that may have been edited.
+pub async fn survey(run: &Run, api: &Api, record: &MasterRecord, old: &Pod, new: &Pod) -> Result<Move> {
+    let (component, files) = (old.component(), &run.files);
+    let is_hosted = record.self_hosted && component != Component::Etcd;
+    let (sides, live) = if is_hosted {
+        let found = api.get::<Value>(&workloads::locator(component).path()).await?;
+        let missing = || Error::input(format!("{} does not exist", component.workload_name()));
+        let mut found = found.ok_or_else(|| missing().remedy("run `kadm phase selfhost` to put it back"))?;
+        ([old, new].map(|pod| workload(pod, 1)["spec"]["template"].take()), found["spec"]["template"].take())
+    } else {
+        let missing =
+            || Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm recover`");
+        ([old, new].map(|pod| pod.json().clone()), manifest::of(files, component)?.ok_or_else(missing)?.json().clone())
+    };
+    let merged = merge(&sides[0], &live, &sides[1]);
+    let before =
+        if merged.wanted == merged.live { merge(&sides[1], &live, &sides[0]).wanted } else { merged.live.clone() };
+    let pod =
+        |json| Pod::new(component, json).map_err(|cause| Error::input(format!("{component}, with its edits: {cause}")));
+    let (live, proven) = (pod(merged.live)?, KnownGood::load(files, component).unwrap_or_default());
+
+    let started = primary(&record.master, component).await?.map(|container| container.created);
+    let mut changed_files = Vec::new();
+    for host in known_good::inputs(files, &record.master, &live)? {
+        let copy = proven
+            .as_ref()
+            .and_then(|good| good.files.iter().find(|it| good.pod.host_path(it.0).as_ref() == Some(&host)));
+        let has_changed = match (copy, started) {
+            (Some((_, text)), _) if files.read_text(&host)?.as_ref() == Some(text) => false,
+            (_, Some(started)) => files.changed(&host) > Some(started),
+            (copy, None) => copy.is_some(),
+        };
+        changed_files.extend(has_changed.then_some(host));
+    }
+    let (wanted, before, restart) = (pod(merged.wanted)?, pod(before)?, !changed_files.is_empty());
+    Ok(Move { live, wanted, before, is_hosted, edits: merged.edits, changed_files, restart, is_forward: true, proven })
+}
+
+/// How moves are carried out on one master.
+pub struct Mover<'a> {
+    pub run: &'a Run,
+    pub api: &'a Api,
+    pub master: &'a Master,
+    /// How long one component may take on one master.
+    pub limit: Duration,
+}
+
+impl Mover<'_> {
+    /// Moves etcd, then the API server, then the other two together. After a failure all are as they were.
+    pub async fn carry_out(&self, moves: &[Move]) -> Result<()> {
+        let needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        local::prepare(self, &needed).await?;
+        let mut done = 0;
+        for stage in stages(&needed) {
+            done += stage.len();
+            if let Err(error) = self.stage(stage).await {
+                self.run.warn(format!("{}; going back", error.0.message));
+                // An etcd that has run may have raised its data's version, which the older one could not read.
+                let start =
+                    usize::from(done > 1 && needed[0].component() == Component::Etcd && needed[0].is_new_image());
+                return Err(self.go_back(&needed[start..done], error).await);
+            }
+        }
+        local::wait_for_hand_back(self, &needed).await
+    }
+
+    /// Undoes `moves` because of `error`, and adds the outcome to it.
+    pub async fn go_back(&self, moves: &[Move], error: Error) -> Error {
+        let needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        let undone = async {
+            for stage in stages(&needed).rev() {
+                let (back, files): (Vec<_>, Vec<_>) =
+                    stage.iter().map(|it| it.reversed(self.run)).collect::<Result<_>>()?;
+                self.run.apply(files.into_iter().flat_map(|plan: Plan| plan.0).collect::<Plan>()).await?;
+                self.stage(&back).await?;
+            }
+            local::wait_for_hand_back(self, &needed).await
+        };
+        match undone.await {
+            Ok(()) => error.details(["the change was rolled back"]),
+            Err(second) => error.details([format!("going back failed too: {second}")]).remedy("see `kadm status`"),
+        }
+    }
+
+    /// Replaces this master's processes of these components, with their specs as they are.
+    pub async fn restart(&self, is_hosted: bool, components: &[Component]) -> Result<()> {
+        let mut moves = Vec::new();
+        for component in components {
+            if let Some(live) = manifest::or_known_good(&self.run.files, *component)? {
+                let (wanted, before, edits, changed_files) = (live.clone(), live.clone(), Vec::new(), Vec::new());
+                moves.push(Move {
+                    live,
+                    wanted,
+                    before,
+                    is_hosted,
+                    edits,
+                    changed_files,
+                    restart: true,
+                    is_forward: true,
+                    proven: None,
+                });
+            }
+        }
+        local::prepare(self, &moves).await?;
+        for stage in stages(&moves) {
+            self.stage(stage).await?;
+        }
+        local::wait_for_hand_back(self, &moves).await
+    }
+
+    async fn stage(&self, moves: &[Move]) -> Result<()> {
+        if moves.iter().all(|it| it.is_hosted) {
+            hosted::carry_out(self, moves).await
+        } else {
+            local::carry_out(self, moves).await
+        }
+    }
+}
+
+fn stages(moves: &[Move]) -> impl DoubleEndedIterator<Item = &[Move]> {
+    moves.chunk_by(|first, _| first.component() == Component::ControllerManager)
+}

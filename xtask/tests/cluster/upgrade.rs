@@ -1,0 +1,162 @@
+//! Upgrades, with a workload running and under the request counter.
+
+use anyhow::{Result, ensure};
+use xtask::{Node, Version, eventually, lab};
+
+use crate::{apply::served, high_availability::consists_of, support::*};
+
+const IMAGES: &str = "kubectl -n kube-system get pods -o json | jq -r '.items[].spec.containers[].image | select(test(\"/kube-\")) | sub(\".*:\"; \"\")' | sort -u | xargs";
+const WORKLOAD: &str = "kubectl get pod steady -o jsonpath='{.metadata.uid} {.status.phase}'";
+
+fn start_workload(master: &Node) -> Result<String> {
+    eventually("the default account", MINUTE, || {
+        master.ok("kubectl run steady --image=lab.test/busybox:1 -- sleep 9999")
+    })?;
+    master.ok("kubectl wait --for=condition=Ready pod/steady --timeout=60s")?;
+    master.ok(WORKLOAD)
+}
+
+fn upgrade_to(version: Version) -> Result<String> {
+    Ok(recipe("Upgrade the cluster")?.replace("1.34.3", &version.to_string()))
+}
+
+fn restart_kubelets(master: &Node, nodes: &[&Node], version: Version) -> Result<()> {
+    nodes.iter().try_for_each(|node| node.ok("systemctl restart kubelet").map(drop))?;
+    prints(
+        master,
+        "kubectl get nodes -o json | jq -r '.items[].status.nodeInfo.kubeletVersion' | sort -u",
+        &format!("v{version}"),
+    )?;
+    prints(master, IMAGES, &format!("v{version}"))
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
+    let lab = lab!(Version::V1_32)?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let nodes = [&master, &worker];
+    master.ok(INIT)?;
+    join(&master, &worker)?;
+    let (workload, follow) = (start_workload(&master)?, recipe("Upgrade another node")?);
+    fails(&master, "kadm upgrade apply v1.34.3 --yes", 3, &["upgrade to 1.33 first"])?;
+    fails(&master, "kadm upgrade apply v1.33.4 --yes", 2, &["cannot be pulled"])?;
+
+    // In this release the scheduler's image has no scheduler in it, which shows only once the API server has moved.
+    nodes.iter().try_for_each(|node| node.load_release(Version::V1_33))?;
+    master.ok("tag() { ctr -n k8s.io images tag $1 registry.k8s.io/$2:v1.33.99; }
+        for name in kube-apiserver kube-controller-manager kube-proxy; do tag registry.k8s.io/$name:v1.33.4 $name; done
+        tag lab.test/busybox:1 kube-scheduler")?;
+    unnoticed("an image that does not start", &master, &worker, || {
+        let failed = master.sh("kadm upgrade apply v1.33.99 --yes")?;
+        let words = ["kube-scheduler", "executable file not found", "rolled back"];
+        ensure!(failed.status.code() == Some(4) && words.iter().all(|word| failed.stderr.contains(word)), "{failed}");
+        Ok(())
+    })?;
+    prints(&master, IMAGES, "v1.32.3")?;
+
+    unnoticed("1.32 to 1.33", &master, &worker, || {
+        let said = master.ok(&upgrade_to(Version::V1_33)?)?;
+        ensure!(said.contains("still need `kadm upgrade node`, one at a time: w1"), "{said}");
+        worker.ok(follow).map(drop)
+    })?;
+    restart_kubelets(&master, &nodes, Version::V1_33)?;
+
+    nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
+    unnoticed("1.33 to 1.34, killed twice", &master, &worker, || {
+        for moment in
+            ["updated DaemonSet kube-system/self-hosted", "updated Deployment kube-system/self-hosted-kube-sched"]
+        {
+            master.ok(&format!(
+                "rm -f log; kadm upgrade apply v1.34.3 --yes >log 2>&1 &
+                for _ in $(seq 1500); do grep -q '{moment}' log && break; sleep 0.1; done; kill -9 $!"
+            ))?;
+        }
+        master.ok(&upgrade_to(Version::V1_34)?)?;
+        worker.ok(follow).map(drop)
+    })?;
+    restart_kubelets(&master, &nodes, Version::V1_34)?;
+    assert_eq!(master.ok(WORKLOAD)?, workload);
+    assert_eq!(master.ok("ls /var/lib/kadm/snapshots | grep -c before-upgrade")?, "2");
+    handed_back(&master)?;
+    schedules(&master)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn a_cluster_that_kubeadm_built() -> Result<()> {
+    let lab = lab!(Version::V1_32)?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let nodes = [&master, &worker];
+    master.ok("kubeadm init phase control-plane all --config cluster.yaml
+        sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
+        kubeadm init --config cluster.yaml --skip-phases control-plane --ignore-preflight-errors all")?;
+    worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
+    worker.ok("sed -i 's/=\"/=\"--max-pods=66 /' /var/lib/kubelet/kubeadm-flags.env")?;
+    let workload = start_workload(&master)?;
+    for version in [Version::V1_33, Version::V1_34] {
+        nodes.iter().try_for_each(|node| node.load_release(version))?;
+        let upgrade = || master.ok(&upgrade_to(version)?).and_then(|_| worker.ok("kadm upgrade node")).map(drop);
+        if version == Version::V1_34 {
+            unnoticed("static pods, 1.33 to 1.34", &master, &worker, upgrade)?;
+        } else {
+            // kubeadm's API server does not share its port, so its one replacement refuses connections for a moment.
+            let counter = xtask::Counter::start(&worker, &master)?;
+            upgrade()?;
+            let report = counter.finish()?;
+            println!("kubeadm's static pods, 1.32 to 1.33:\n{report}");
+            ensure!(report.lost_writes == 0 && report.longest_gap.as_secs() < 5, "{report}");
+        }
+        restart_kubelets(&master, &nodes, version)?;
+    }
+    assert_eq!(master.ok("grep -l profiling=false /etc/kubernetes/manifests/kube-* | wc -l")?, "3");
+    assert_eq!(master.ok("kubectl get node w1 -o jsonpath={.status.capacity.pods}")?, "66");
+    assert_eq!(master.ok(WORKLOAD)?, workload);
+    schedules(&master)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn three_masters_are_upgraded_changed_and_restored_after_two_are_lost() -> Result<()> {
+    let lab = lab!(Version::V1_33)?;
+    let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
+    let nodes = [&cp1, &cp2, &cp3, &w1];
+    cp1.ok(INIT)?;
+    join(&cp1, &w1)?;
+    join_masters(&cp1, &[&cp2, &cp3])?;
+    nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
+    let count = || xtask::Counter::start_with(&w1, &cp1, cp2.address(), MINUTE / 12);
+    let proxy_image = "kubectl -n kube-system get daemonset kube-proxy -o jsonpath={..image} | cut -d: -f2";
+    counted("an upgrade of three masters", count()?, MINUTE / 12, || {
+        cp1.ok(&upgrade_to(Version::V1_34)?)?;
+        cp2.ok("kadm upgrade node")?;
+        assert_eq!(cp1.ok(proxy_image)?, "v1.33.4");
+        cp3.ok("kadm upgrade node")?;
+        assert_eq!(cp1.ok(proxy_image)?, "v1.34.3");
+        w1.ok("kadm upgrade node").map(drop)
+    })?;
+    counted("a renewal, a snapshot and a defragmentation", count()?, MINUTE / 12, || {
+        cp2.ok("kadm certs renew apiserver; kadm etcd snapshot backup.db; kadm etcd defrag").map(drop)
+    })?;
+    waited_out("a SAN, and a restart of each etcd", &cp2, &w1, || {
+        cp1.ok("sed -i 's/1.33.4/1.34.3/; s/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
+            sed -i '1i apiServer: {certSANs: [api.example]}' cluster.yaml")?;
+        let said = cp1.ok(recipe("Change the configuration")?)?;
+        ensure!(said.contains("one at a time: cp2, cp3."), "{said}");
+        [&cp2, &cp3]
+            .iter()
+            .try_for_each(|master| master.ok("kadm apply --yes; pgrep -f '^etcd .*quota-backend'").map(drop))
+    })?;
+    ensure!(served(&cp3, 6443)?.contains("api.example"));
+
+    cp2.ok("kubectl create configmap kept; rm backup.db; kadm etcd snapshot backup.db; kubectl create configmap lost")?;
+    fails(&cp2, recipe("Restore")?, 3, &["cp1, cp3", "--break-quorum"])?;
+    let (cp1, cp3) = (lab.replace(cp1)?, lab.replace(cp3)?);
+    timed("the restore", || cp2.ok(recipe("Restore")?))?;
+    cp2.ok("kubectl get configmap kept; ! kubectl get configmap lost")?;
+    consists_of(&[&cp2], &w1)?;
+    [&cp1, &cp3].iter().try_for_each(|node| node.load_release(Version::V1_34))?;
+    join_masters(&cp2, &[&cp1, &cp3])?;
+    consists_of(&[&cp1, &cp2, &cp3], &w1)?;
+    schedules(&cp1)
+}
