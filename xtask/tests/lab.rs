@@ -115,6 +115,7 @@ fn a_failed_test_saves_logs_even_of_a_node_that_is_off() -> Result<()> {
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
     let lab = lab!()?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The flags that say how to run, not what the node is. They do not count as giving a configuration.
-const RUN_FLAGS: [&str; 4] = ["certificate-key", "skip-phases", "token", "token-ttl"];
+const RUN_FLAGS: [&str; 5] = ["certificate-key", "force", "skip-phases", "token", "token-ttl"];
 
 /// The file that `--config` names, with each flag that belongs to `kinds` set over it.
 pub fn input(args: &Args, kinds: &[Kind]) -> Result<Input> {

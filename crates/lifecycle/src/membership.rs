@@ -1,6 +1,9 @@
 //! A master's way into etcd and out of it. No step here lowers the number of healthy voters below a majority.
 
-use std::time::Duration;
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use kadm_cluster::{
     Api,
@@ -25,6 +28,13 @@ const SILENCE: Duration = Duration::from_secs(8);
 /// etcd refuses changes for seconds at a time, and each try is several new connections.
 const PAUSE: Duration = Duration::from_millis(300);
 
+/// Finds the members by their pods, as kubeadm does.
+pub async fn client_urls(api: &Api) -> Result<Vec<String>> {
+    let pods = api.list::<Value>(&pods::labelled("component=etcd")).await?;
+    let urls = pods.iter().filter_map(|pod| pod["metadata"]["annotations"][ADVERTISED_URLS].as_str());
+    Ok(urls.flat_map(|urls| urls.split(',')).map(str::to_owned).collect())
+}
+
 /// A master that is on its way into etcd.
 pub struct Applicant<'a> {
     run: &'a Run,
@@ -33,11 +43,8 @@ pub struct Applicant<'a> {
 }
 
 impl<'a> Applicant<'a> {
-    /// Finds the members by their pods, as kubeadm does.
     pub async fn new(run: &'a Run, api: &Api, master: &'a Master) -> Result<Self> {
-        let pods = api.list::<Value>(&pods::labelled("component=etcd")).await?;
-        let urls = pods.iter().filter_map(|pod| pod["metadata"]["annotations"][ADVERTISED_URLS].as_str());
-        Ok(Self { run, master, members: urls.flat_map(|urls| urls.split(',')).map(str::to_owned).collect() })
+        Ok(Self { run, master, members: client_urls(api).await? })
     }
 
     async fn survey(&self, files: &Files) -> Result<Quorum> {
@@ -99,6 +106,10 @@ impl<'a> Applicant<'a> {
     pub async fn enrol(&self) -> Result<Vec<String>> {
         let (run, own_url) = (self.run, peer_url(self.master));
         let mut peers = vec![format!("{}={own_url}", self.master.node.name)];
+        if run.dry_run {
+            run.apply(Step::Etcd(Change::AddLearner(own_url.clone()))).await?;
+            run.note("the learner would get its vote once it has caught up");
+        }
         // etcd takes one learner at a time, so masters that join together take turns here.
         run.wait("a place in etcd", self.master.node.timeouts.etcd_call.0, async || {
             let quorum = match self.survey(&run.files).await {
@@ -178,13 +189,13 @@ async fn ask_leader(run: &Run, quorum: &Quorum, change: Change) -> Result<()> {
 }
 
 /// Refuses to let this master go when the members that stay would have no majority.
-pub async fn check_leaving(files: &Files, master: &Master) -> Result<()> {
+pub async fn check_leaving(files: &Files, master: &Master, hints: &[String]) -> Result<()> {
     let refusal = |message: String| {
         Error::new(Kind::Cluster, format!("{message}, so resetting this master would break etcd's quorum")).remedy(
             "bring them back, or remove them with `kadm node remove`; to reset all the same, give --break-quorum",
         )
     };
-    let quorum = match Quorum::survey(files, master, &[]).await {
+    let quorum = match Quorum::survey(files, master, hints).await {
         Ok(quorum) => quorum,
         Err(error) if error.0.kind == Kind::Cluster && quorum::known_urls(files, master).len() > 1 => {
             return Err(refusal("neither this master's etcd member nor any other answers".into()));
@@ -221,15 +232,14 @@ pub async fn remove(run: &Run, master: &Master, quorum: &Quorum, member: &Member
 }
 
 /// The seat of the node with this name, or with one of these addresses.
-pub fn seat_of<'a>(quorum: &'a Quorum, name: &str, addresses: &[std::net::IpAddr]) -> Option<&'a Seat> {
-    let is_at = |url: &String| {
-        let address = url.split_once("://").and_then(|(_, rest)| rest.parse::<std::net::SocketAddr>().ok());
-        address.is_some_and(|address| addresses.contains(&address.ip()))
-    };
+pub fn seat_of<'a>(quorum: &'a Quorum, name: &str, addresses: &[IpAddr]) -> Option<&'a Seat> {
     let by_name = quorum.seats.iter().find(|seat| seat.member.label() == name);
-    by_name.or_else(|| {
-        quorum.seats.iter().find(|seat| seat.member.name.is_empty() && seat.member.peer_urls.iter().any(is_at))
-    })
+    let is_at = |seat: &&Seat| addresses_of(&seat.member).any(|address| addresses.contains(&address));
+    by_name.or_else(|| quorum.seats.iter().find(is_at))
+}
+
+pub fn addresses_of(member: &Member) -> impl Iterator<Item = IpAddr> {
+    member.peer_urls.iter().filter_map(|url| Some(url.split_once("://")?.1.parse::<SocketAddr>().ok()?.ip()))
 }
 
 /// Deletes a Node, and at once its pods in `kube-system`, which a replacement of the same name would take for its own.

@@ -6,6 +6,7 @@ use xtask::{Counter, eventually, lab};
 use crate::support::*;
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
     let lab = lab!()?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;

@@ -102,6 +102,7 @@ fn service_is_reached_by_name(master: &Node) -> Result<()> {
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
     let lab = lab!()?;
     let [whole, stepped] = lab.add_nodes(["cp1", "cp2"])?;

@@ -26,6 +26,7 @@ pub fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
     prints(worker, ON_DISK, &addresses(masters))?;
     let etcd = &status(first)?["etcd"];
     let names: Vec<_> = masters.iter().map(|master| master.name()).collect();
+    ensure!(names.iter().any(|name| etcd["leader"] == *name), "{etcd}");
     ensure!(etcd["members"] == json!(names) && etcd["toleratedFailures"] == (count - 1) / 2, "{etcd}");
     Ok(())
 }
@@ -86,9 +87,10 @@ fn one_master_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> 
     ensure!(etcd["unhealthy"] == json!(["cp1"]) && etcd["toleratedFailures"] == 0, "{etcd}");
     fails(&cp3, "kadm reset --force", 5, &["cp1", "break etcd's quorum", "--break-quorum"])?;
 
+    fails(&cp3, "kadm reset phase cleanup-node", 5, &["break etcd's quorum"])?;
     let cp1 = lab.replace(cp1)?;
     refuses(&cp1, &cp2.ok(INVITE_MASTER)?, 3, &["still has a member, cp1", "kadm node remove cp1"])?;
-    cp2.ok("kadm node remove cp1")?;
+    cp2.ok("kadm node remove cp1 --dry-run; kubectl get node cp1; kadm node remove cp1")?;
     consists_of(&[&cp2, &cp3], &w1)?;
     timed("the replacement's join", || join_masters(&cp3, &[&cp1]))?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)

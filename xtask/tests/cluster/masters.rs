@@ -79,6 +79,11 @@ fn a_join_that_fails_or_is_killed_keeps_the_quorum_and_finishes_when_run_again()
     prints(&cp1, "kubectl -n kube-system get secrets,roles,rolebindings -o name | grep -c kadm-keys || true", "0")?;
 
     let line = cp1.ok(INVITE_MASTER)?;
+    let before = fingerprint(&cp2)?;
+    let planned = cp2.ok(&format!("{line} --dry-run 2>&1"))?;
+    ensure!(planned.contains("etcd learner https://10.77.0.12:2380"), "{planned}");
+    same(&before, &fingerprint(&cp2)?)?;
+    assert_eq!(members(&cp1)?, json!([["cp1"], []]));
     cp2.write(
         "/root/patches/etcd+json.yaml",
         "[{op: add, path: /spec/containers/0/command/-, value: --no-such-flag}]",

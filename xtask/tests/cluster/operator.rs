@@ -19,6 +19,7 @@ const STALE_SLICE: &str = r#"{"apiVersion": "discovery.k8s.io/v1", "kind": "Endp
     "labels": {"kubernetes.io/service-name": "kubernetes", "endpointslice.kubernetes.io/managed-by": "kadm-agent"}}}"#;
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
     let lab = lab!()?;
     let master = lab.add_node("cp1")?;

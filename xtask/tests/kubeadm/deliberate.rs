@@ -22,7 +22,6 @@ const fn behaviour(topic: &'static str) -> Row {
 }
 
 pub const DELIBERATE: &[Row] = &[
-    behaviour("Not built"),
     behaviour("Version"),
     behaviour("Flags with `--config`"),
     behaviour("Overlapping ranges"),
@@ -67,6 +66,9 @@ pub const DELIBERATE: &[Row] = &[
     behaviour("A second `init` or `join`"),
     behaviour("Joining"),
     behaviour("`reset`"),
+    behaviour("`reset` on a master"),
+    behaviour("`upgrade`"),
+    behaviour("`certs renew`"),
     seen("Stored objects", |it| {
         it.kubeadm.is_empty()
             && ["/Secret/clusterinfo/", "/data/KadmConfiguration/", "/ConfigMap/kadm-masters/", "/kadm:masters/"]

@@ -30,9 +30,10 @@ pub async fn remove(session: &mut Session) -> Result<()> {
         Some(name) => api.get::<Value>(&Locator::node(name).path()).await?,
         None => None,
     };
-    let addresses = node.iter().flat_map(nodes::internal_addresses).collect::<Vec<_>>();
+    let mut addresses = node.iter().flat_map(nodes::internal_addresses).collect::<Vec<_>>();
     let seat = membership::seat_of(&quorum, name.as_ref().map_or(&given, DnsName::as_str), &addresses);
 
+    addresses.extend(seat.iter().flat_map(|seat| membership::addresses_of(&seat.member)));
     let mut alive = seat.is_some_and(|seat| seat.answer.is_some() && !seat.member.is_learner);
     if let (Some(address), Some("True")) = (addresses.first(), node.as_ref().and_then(nodes::ready_status)) {
         // A Node stays Ready for most of a minute after its machine has died.

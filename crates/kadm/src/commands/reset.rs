@@ -45,8 +45,15 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
         tmp_dir: wanted.cleanup_tmp_dir == Some(true),
     };
     let cleans_up = steps.iter().any(|step| step.work == Work::CleanUp);
-    let leaves = steps.iter().any(|step| step.work == Work::RemoveEtcdMember);
-    let master = if leaves { departing(session, record.as_ref()).await } else { None };
+    let master = if steps.iter().any(|step| step.work != Work::Preflight) { departing(session, record.as_ref()).await } else { None };
+    let peer = match &master {
+        Some(master) => peer(run, master).await,
+        None => None,
+    };
+    let hints = match &peer {
+        Some(peer) => membership::client_urls(peer).await.unwrap_or_default(),
+        None => Vec::new(),
+    };
     // kubeadm's callers reset all masters at once, and expect no refusal.
     let may_break = session.args.switch("break-quorum").unwrap_or(session.args.persona == Persona::Kubeadm);
     if let Some(master) = master.as_ref().filter(|master| !may_break && master.cluster.local_etcd().is_some())
@@ -55,7 +62,7 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
             .iter()
             .any(|step| matches!(step, Change::Absent(data) if files.exists(data)))
     {
-        membership::check_leaving(files, master).await?;
+        membership::check_leaving(files, master, &hints).await?;
     }
     let mut etcd_data = None;
     for step in &steps {
@@ -69,8 +76,9 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
                 let work = async {
                     reset::stop_agent(run).await?;
                     if let Some(master) = &master {
-                        let limit = wanted.timeouts.etcd_call.0;
-                        match leave(session, master, cleans_up, limit).await {
+                        let mut master = master.clone();
+                        master.node.timeouts.etcd_call = wanted.timeouts.etcd_call;
+                        match leave(run, &master, peer.as_ref().filter(|_| cleans_up), &hints).await {
                             Err(error) if may_break => run.warn(format!("{}; {BY_HAND}", error.0.message)),
                             outcome => outcome?,
                         }
@@ -104,28 +112,33 @@ async fn departing(session: &Session, record: Option<&Record>) -> Option<Master>
     this::adopted(session).await.map_err(warn).ok().map(|record| record.master)
 }
 
-/// Takes this master out of etcd, and with `for_good` out of the cluster, unless it is the last one.
-async fn leave(session: &Session, master: &Master, for_good: bool, limit: Duration) -> Result<()> {
-    let (run, mut master) = (&session.run, master.clone());
-    master.node.timeouts.etcd_call.0 = limit;
+/// Takes this master out of etcd, and through `peer` out of the cluster, unless it is the last one.
+async fn leave(run: &Run, master: &Master, peer: Option<&Api>, hints: &[String]) -> Result<()> {
+    let warn = |error: Error| run.warn(format!("{}; {BY_HAND}", error.0.message));
     let quorum = match master.cluster.local_etcd() {
-        Some(_) => Quorum::survey(&run.files, &master, &[]).await.ok(),
+        Some(_) => Quorum::survey(&run.files, master, hints).await.map_err(warn).ok(),
         None => None,
     };
-    if let Some(peer) = peer(run, &master).await.filter(|_| for_good) {
-        // Another machine may have taken the name of a master that was removed while it was dead.
-        let node = peer.get::<Value>(&Locator::node(&master.node.name).path()).await?;
-        let is_own =
-            node.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| network::addresses().contains(it)));
-        reset::stop_serving(run, &master.node.cri_socket).await.unwrap_or_else(|error| run.warn(error.0.message));
-        if is_own {
-            super::node::delist(run, &peer, &master, &master.node.name, &[master.api.ip()]).await?;
+    match peer {
+        // A member that stayed in etcd would do more harm than a name that stays in a list.
+        Some(peer) => delist(run, peer, master).await.unwrap_or_else(warn),
+        None if quorum.as_ref().is_some_and(|quorum| quorum.voters().count() > 1) => {
+            run.note(format!("this master's Node stays in the cluster; {BY_HAND}"));
         }
+        None => {}
     }
-    match quorum.as_ref().and_then(|quorum| Some((quorum, quorum.own(&master)?))) {
-        Some((quorum, own)) => membership::remove(run, &master, quorum, &own.member).await,
+    match quorum.as_ref().and_then(|quorum| Some((quorum, quorum.own(master)?))) {
+        Some((quorum, own)) => membership::remove(run, master, quorum, &own.member).await,
         None => Ok(()),
     }
+}
+
+async fn delist(run: &Run, peer: &Api, master: &Master) -> Result<()> {
+    // Another machine may have taken the name of a master that was removed while it was dead.
+    let node = peer.get::<Value>(&Locator::node(&master.node.name).path()).await?;
+    let is_own = node.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| network::addresses().contains(it)));
+    reset::stop_serving(run, &master.node.cri_socket).await.unwrap_or_else(|error| run.warn(error.0.message));
+    if is_own { super::node::delist(run, peer, master, &master.node.name, &[master.api.ip()]).await } else { Ok(()) }
 }
 
 /// Another master whose API is ready.

@@ -218,6 +218,7 @@ async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Resul
     if !record.self_hosted {
         kadm_selfhost::leave(run, &api, &master.node.name).await?;
     }
+    kadm_discovery::node::mark(run, &api, master).await?;
     join::take_place(run, &api, master, record.self_hosted.then_some(&hosted)).await?;
     node::relist(run, &api, master, &gone).await?;
     if files.is_some() {

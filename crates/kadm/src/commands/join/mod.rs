@@ -38,7 +38,11 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     let documents = settings::load(session, &input, &[Kind::Join])?;
     let as_master = request::is_for_master(session, &documents, join_string.as_ref())?;
     let whole = only.is_none();
-    let steps = only.map_or_else(|| phases::all_but(phases::JOIN, &documents.join.skip_phases), Ok)?;
+    let mut steps = only.map_or_else(|| phases::all_but(phases::JOIN, &documents.join.skip_phases), Ok)?;
+    // kubeadm has two names for this step, and to skip either is to skip it.
+    if whole && steps.iter().filter(|step| step.work == Work::JoinEtcd).count() < 2 {
+        steps.retain(|step| step.work != Work::JoinEtcd);
+    }
     let request = Request { documents, join_string, steps, whole };
     if !as_master
         && ![Work::Preflight, Work::StartKubelet, Work::WaitForRegistration].iter().any(|work| request.has(*work))

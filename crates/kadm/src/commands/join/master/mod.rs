@@ -21,6 +21,8 @@ use kadm_selfhost::newcomer;
 use super::{Request, discover};
 use crate::{commands::init::record_of, phases::Work, session::Session};
 
+const VOTES: &str = "this machine votes in etcd now: keep it on, and run the same command again or `kadm reset`";
+
 pub struct Newcomer<'a> {
     run: &'a Run,
     request: &'a Request,
@@ -56,8 +58,13 @@ pub async fn join(session: &Session, request: &Request, stored: Option<&Record>)
         ("kubelet-wait-bootstrap", Work::WaitForRegistration),
         ("mark-control-plane", Work::Mark),
     ];
-    for (name, work) in order.into_iter().filter(|(_, work)| request.has(*work)) {
-        session.phase(name, it.perform(work)).await?;
+    let mut votes = false;
+    for (name, work) in order {
+        if request.has(work) || (request.whole && work == Work::Mark) {
+            let outcome = session.phase(name, it.perform(work)).await;
+            outcome.map_err(|error| error.details(votes.then_some(VOTES)))?;
+            votes |= work == Work::JoinEtcd && it.record.master.cluster.local_etcd().is_some();
+        }
     }
     Ok(it.record.master.node.name)
 }
@@ -72,12 +79,14 @@ async fn confirm(session: &Session, request: &Request, record: &MasterRecord) ->
     kadm_manifests::wait_for_control_plane(run, master).await?;
     let api = connect::or_absent(run, connect::local(&run.files, master, layout::ADMIN_CONF)).await?;
     let specs = if record.self_hosted { newcomer::running_specs(&api).await? } else { None };
+    if request.has(Work::Mark) {
+        node::mark(run, &api, master).await?;
+    }
     take_place(run, &api, master, specs.as_deref()).await
 }
 
-/// Marks a master that serves, and puts it into the workloads and the lists.
+/// Puts a master that serves into the workloads and the lists.
 pub async fn take_place(run: &Run, api: &Api, master: &Master, specs: Option<&[Pod]>) -> Result<()> {
-    node::mark(run, api, master).await?;
     if master.cluster.kadm.agent {
         directory::publish(run, api, master).await?;
         kadm_agent::install::on_master(run, api, master, now()).await?;
@@ -132,6 +141,9 @@ impl Newcomer<'_> {
                 node::annotate(run, &self.peer, cluster, node).await
             }
             Work::Mark => {
+                if self.request.has(Work::Mark) {
+                    node::mark(run, &self.peer, master).await?;
+                }
                 take_place(run, &self.peer, master, self.specs.as_deref()).await?;
                 self.warn_of_an_even_count().await;
                 run.apply(record_of(&self.record, true).plan()).await.map(drop)

@@ -98,10 +98,16 @@ async fn download(run: &Run, request: &Request, found: &Found, master: &Master) 
     let is_needed = request.has(Work::DownloadKeys) || !run.files.exists(master.cluster.pki("sa.key"));
     let Some(key) = key.filter(|_| is_needed) else { return Ok(Shared::new()) };
     let mut shared = shared_keys::download(&found.api, &master.cluster, token, key).await?;
-    for path in shared_keys::paths(&master.cluster) {
-        if run.files.read(&path)?.zip(shared.get(&path)).is_some_and(|(own, theirs)| own != *theirs) {
-            return Err(keystore::refusal(&path)("it is not the one that this cluster's masters share"));
+    for (path, theirs) in &shared {
+        if run.files.read(path)?.is_none_or(|own| own == *theirs) {
+            continue;
         }
+        // With other encryption keys this master would write Secrets that the rest cannot read.
+        let holds_keys = String::from_utf8_lossy(theirs).contains("EncryptionConfiguration");
+        if holds_keys || shared_keys::paths(&master.cluster).any(|key| key == *path) {
+            return Err(keystore::refusal(path)("it is not the one that this cluster's masters share"));
+        }
+        run.warn(format!("{path} differs from the other master's, and this machine keeps its own"));
     }
     shared.retain(|path, _| !run.files.exists(path));
     Ok(shared)
