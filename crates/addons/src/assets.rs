@@ -27,7 +27,22 @@ pub struct Asset {
     object: Value,
 }
 
+impl std::fmt::Display for Asset {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [kind, name] =
+            [&self.object["kind"], &self.object["metadata"]["name"]].map(|it| it.as_str().unwrap_or_default());
+        write!(f, "{kind} {name}")
+    }
+}
+
 impl Asset {
+    /// Gives it a namespace unless it names one. The server drops that from a kind that has none.
+    pub fn default_to(&mut self, namespace: &str) {
+        if self.object["metadata"]["namespace"].is_null() {
+            self.object["metadata"]["namespace"] = namespace.into();
+        }
+    }
+
     /// Namespaces and CRDs go first, and webhooks last, since they would block all else until their pods run.
     fn rank(&self) -> u8 {
         match self.object["kind"].as_str() {
@@ -52,15 +67,16 @@ impl Asset {
 
 /// Reads every manifest below `folder`, in the order of creation, and reports all bad ones together.
 pub fn read(files: &Files, folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Asset>> {
+    let paths = manifests_below(files, folder, MAX_DEPTH)?.into_iter();
+    let paths = paths.filter(|path| !excluded.iter().any(|other| path.starts_with(other)));
+    parse(paths.map(|path| Ok((path.display().to_string(), files.read_input(&path)?))).collect::<Result<_>>()?)
+}
+
+/// The same for files that have been read, each with its name.
+pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Asset>> {
     let (mut assets, mut problems) = (Vec::new(), Vec::new());
-    for path in manifests_below(files, folder, MAX_DEPTH)?
-        .into_iter()
-        .filter(|path| !excluded.iter().any(|other| path.starts_with(other)))
-    {
-        let file = path.display().to_string();
-        for document in
-            yaml::read(&file, &files.read_input(&path)?).map_err(|problem| problems.push(problem)).unwrap_or_default()
-        {
+    for (file, bytes) in files {
+        for document in yaml::read(&file, &bytes).map_err(|problem| problems.push(problem)).unwrap_or_default() {
             let is_list = document.get("kind").and_then(Tree::text).is_some_and(|kind| kind.ends_with("List"));
             let trees = document.get("items").filter(|_| is_list).map_or(std::slice::from_ref(&document), Tree::items);
             for tree in trees {
@@ -128,6 +144,20 @@ fn quote_quantities(value: &mut Value, is_quantity: bool) {
         }),
         _ => {}
     }
+}
+
+/// The objects that `create` would change, or cannot judge yet.
+pub async fn differing<'a>(run: &Run, api: &Api, assets: &'a [Asset]) -> Vec<&'a Asset> {
+    let mut quiet = Run::new(run.files.clone(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
+    quiet.dry_run = true;
+    let mut found = Vec::new();
+    for asset in assets {
+        let changes = async {
+            quiet.apply_to(api, Step::Object(Locator::discover(api, &asset.object).await?, asset.object.clone())).await
+        };
+        found.extend(changes.await.unwrap_or(true).then_some(asset));
+    }
+    found
 }
 
 /// Creates the objects, each once its kind is served.

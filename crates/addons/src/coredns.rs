@@ -118,7 +118,7 @@ fn deployment(cluster: &Cluster) -> Value {
 
 fn service(cluster: &Cluster) -> Value {
     let spec = json!({
-        "clusterIP": cluster.config.networking.service_subnet.nth(10),
+        "clusterIP": cluster.dns_address(),
         "ports": PORTS.map(|(name, port, protocol)| json!({"name": name, "port": port, "targetPort": port, "protocol": protocol})),
         "selector": {"k8s-app": "kube-dns"},
     });

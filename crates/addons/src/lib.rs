@@ -34,3 +34,9 @@ fn patched<T: DeserializeOwned>(node: &Node, target: &str, workload: Value) -> R
         .map_err(|error| Problem::new(file, At::Nowhere, "", format!("{target} is no longer valid: {error}")))?;
     Ok(workload)
 }
+
+/// The images that these objects' pods run.
+pub fn images(objects: &[Value]) -> impl Iterator<Item = String> {
+    let containers = objects.iter().filter_map(|object| object["spec"]["template"]["spec"]["containers"].as_array());
+    containers.flatten().filter_map(|container| container["image"].as_str()).map(str::to_owned)
+}

@@ -49,6 +49,9 @@ fn unit() -> String {
 fn rights(master: &Master) -> Vec<Value> {
     let agents = [group(GROUP)];
     let mut everywhere = vec![rule("", &["nodes"], &[], &["list", "watch"])];
+    if !master.cluster.kadm.node_labels.is_empty() {
+        everywhere.push(rule("", &["nodes"], &[], &["get", "patch"]));
+    }
     if master.cluster.kubelet.requests_serving_certificate() {
         let on = |resource, names: &[&str], verbs: &[&str]| rule("certificates.k8s.io", &[resource], names, verbs);
         everywhere.extend([
@@ -66,7 +69,12 @@ fn rights(master: &Master) -> Vec<Value> {
         // RBAC cannot narrow this to the tokens, whose map and signatures the agent keeps.
         rule("", &["secrets"], &[], &["list", "watch"]),
         rule("", &["secrets"], &["clusterinfo"], &["get", "patch"]),
-        rule("", &["configmaps"], &[masters::CONFIG_MAP], &["get", "list", "watch", "patch"]),
+        rule(
+            "",
+            &["configmaps"],
+            &[masters::CONFIG_MAP, kadm_engine::routes::CONFIG_MAP],
+            &["get", "list", "watch", "patch"],
+        ),
     ];
     [
         grant(Some("default"), "kadm:agent", &[slices, rule("", &["events"], &[], &["create"])], &agents),

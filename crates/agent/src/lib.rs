@@ -10,6 +10,7 @@ pub mod install;
 mod lease;
 mod masters;
 mod metrics;
+mod pod_network;
 mod policy;
 mod primary;
 mod proof;
@@ -87,8 +88,20 @@ pub async fn serve(chores: impl AsyncFnOnce(&Run, &Record)) -> Result<()> {
         let follow = masters::follow(&shared, || connect::from_file(files, layout::KUBELET_CONF), take);
         tokio::join!(follow, proxy::serve(&shared.pool, port));
     };
+    let pod_network = async {
+        let files = &shared.run.files;
+        let api = || {
+            record.master().map_or_else(
+                || connect::from_file(files, layout::KUBELET_CONF),
+                |it| connect::as_agent(files, &it.master),
+            )
+        };
+        if record.cluster().has_builtin_network() {
+            pod_network::keep(&shared.run, record.cluster(), &record.node().name, api).await;
+        }
+    };
     tokio::select! {
-        _ = async { tokio::join!(master_duties, worker_duties, chores(&shared.run, &record)) } => {}
+        _ = async { tokio::join!(master_duties, worker_duties, pod_network, chores(&shared.run, &record)); std::future::pending::<()>().await } => {}
         () = hook::serve(&shared) => {}
         () = update::follow(&shared) => {}
         () = control::serve(socket, &shared) => {}

@@ -127,5 +127,5 @@ pub fn pki(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: T
         let key = key_for(&mut plan, "sa", key)?;
         plan.secret(cluster.pki("sa.pub"), key.public_pem());
     }
-    Ok(plan)
+    Ok(plan.tightened(cluster))
 }

@@ -47,7 +47,7 @@ fn reissue_file(
     let key = text(&format!("{}.key", leaf.path.trim_end_matches(".crt")))?;
     let mut plan = Plan::default();
     plan.certificate(&leaf.path, reissue(files, master, leaf, (&text(&leaf.path)?, &key), adjust, now)?);
-    Ok(plan)
+    Ok(plan.tightened(&master.cluster))
 }
 
 /// The kubeconfig of `leaf`, with a new certificate and its key inside it.
@@ -56,6 +56,8 @@ pub fn renewed_kubeconfig(files: &Files, master: &Master, leaf: &Expiry, now: Ti
     let pair = connect::credentials(files, &config)?.certificate;
     let (old, key) = pair.ok_or_else(|| Error::input(format!("{} has no client certificate", leaf.path)))?;
     let certificate = Some(Source::Inline(reissue(files, master, leaf, (&old, &key), |_| {}, now)?));
+    // A kubelet keeps its key in one file with the old certificate.
+    let key = PrivateKey::parse(&key).map_err(refusal(&leaf.path))?.pem().into();
     Ok(Kubeconfig { certificate, key: Some(Source::Inline(key)), ..config })
 }
 
@@ -83,7 +85,8 @@ pub fn renew(files: &Files, master: &Master, leaf: &Expiry, now: Timestamp) -> R
 /// Plans the leaves that must say something else for `new` than for `old`. A name that neither knows of stays.
 pub fn follow(files: &Files, old: &Master, new: &Master, now: Timestamp) -> Result<Plan> {
     let mut plan = Plan::default();
-    for (before, after) in certificates::leaves(old).into_iter().zip(certificates::leaves(new)) {
+    for before in certificates::leaves(old) {
+        let Some(after) = certificates::leaves(new).into_iter().find(|leaf| leaf.stem == before.stem) else { continue };
         let (path, wanted) = (new.cluster.pki(&format!("{}.crt", after.stem)), after.profile.sans);
         let dropped: Vec<_> = before.profile.sans.into_iter().filter(|san| !wanted.contains(san)).collect();
         let Some(found) = kadm_engine::keystore::bundle(files, &path)? else { continue };

@@ -41,7 +41,7 @@ impl Ca {
     }
 
     pub fn is_used_by(self, master: &Master) -> bool {
-        self != Self::Etcd || master.cluster.local_etcd().is_some()
+        if self == Self::Etcd { master.cluster.local_etcd().is_some() } else { master.runs != kadm_config::Runs::Etcd }
     }
 }
 
@@ -87,6 +87,11 @@ pub fn leaves(master: &Master) -> Vec<Leaf> {
             client("apiserver-etcd-client", Ca::Etcd, "kube-apiserver-etcd-client", &[]),
         ]);
     }
+    let components = master.components();
+    let owner = |leaf: &Leaf| {
+        if leaf.stem.starts_with("etcd/") { kadm_config::Component::Etcd } else { kadm_config::Component::ApiServer }
+    };
+    leaves.retain(|leaf| components.contains(&owner(leaf)));
     leaves
 }
 
@@ -127,6 +132,9 @@ pub fn kubelet_profile(node: &DnsName) -> Profile {
 }
 
 pub fn identities(master: &Master) -> Vec<Identity> {
+    if master.runs == kadm_config::Runs::Etcd {
+        return Vec::new();
+    }
     let (local, shared) = (master.local_endpoint(), master.cluster_endpoint());
     let kubelet_server = if master.cluster.gate(Gate::ControlPlaneKubeletLocalMode) { &local } else { &shared };
     let identity = |name, profile, server: &Endpoint| Identity { name, profile, server: server.clone() };

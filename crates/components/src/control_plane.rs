@@ -49,8 +49,14 @@ pub fn api_server(master: &Master) -> Description {
     let mut mounts = trust_mounts(master);
     add_etcd(master, &mut flags, &mut mounts);
     mounts.extend(&own.extra_volumes);
+    let mut flags = own.extra_args.over(flags);
+    if let Some(servers) =
+        flags.iter_mut().rfind(|flag| flag.starts_with("--etcd-servers=") && master.runs == kadm_config::Runs::Founder)
+    {
+        *servers += &format!(",{}", crate::etcd::url(crate::etcd::loopback(master), layout::ETCD_CLIENT_PORT));
+    }
     Description {
-        flags: own.extra_args.over(flags),
+        flags,
         mounts,
         environment: environment(master, &own.extra_envs),
         requests: json!({"cpu": "250m"}),

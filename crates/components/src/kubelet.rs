@@ -27,23 +27,20 @@ pub fn instance_configuration(cluster: &Cluster, node: &Node) -> Option<Value> {
 
 /// The flags. `node_ip` pins a master's address, and `taints` are set when a worker registers.
 pub fn flags(cluster: &Cluster, node: &Node, node_ip: Option<IpAddr>, taints: &[Taint]) -> Vec<String> {
-    let taint = |taint: &Taint| {
-        let value = taint.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
-        format!("{}{value}:{}", taint.key, taint.effect)
-    };
     let flags = [
         (!cluster.gate(Gate::NodeLocalCriSocket)).then(|| ("container-runtime-endpoint", node.cri_socket.to_string())),
         cluster.release().pause_flag.then(|| ("pod-infra-container-image", images::pause(cluster))),
         (node.name.as_str() != node.surroundings.host_name.to_lowercase())
             .then(|| ("hostname-override", node.name.to_string())),
         node_ip.map(|address| ("node-ip", address.to_string())),
-        (!taints.is_empty()).then(|| ("register-with-taints", taints.iter().map(taint).collect::<Vec<_>>().join(","))),
+        (!taints.is_empty())
+            .then(|| ("register-with-taints", taints.iter().map(Taint::to_string).collect::<Vec<_>>().join(","))),
     ];
     node.registration.kubelet_extra_args.over(flags.into_iter().flatten().collect())
 }
 
 /// `kubeadm-flags.env`. systemd unquotes twice: when it reads the file, and when it splits the variable into words.
-pub fn environment_file(flags: &[String]) -> String {
+pub fn environment_file(flags: &[String], variables: &std::collections::BTreeMap<String, String>) -> String {
     let escape = |text: &str, special: &str| -> String {
         text.chars().flat_map(|c| special.contains(c).then_some('\\').into_iter().chain([c])).collect()
     };
@@ -51,7 +48,18 @@ pub fn environment_file(flags: &[String]) -> String {
         true => format!("'{}'", escape(flag, "'\\")),
         false => flag.clone(),
     };
-    format!("KUBELET_KUBEADM_ARGS=\"{}\"\n", escape(&flags.iter().map(word).collect::<Vec<_>>().join(" "), "\"\\$`"))
+    let line = |name: &str, value: &str| format!("{name}=\"{}\"\n", escape(value, "\"\\$`"));
+    let own: String = variables.iter().map(|(name, value)| line(name, value)).collect();
+    line("KUBELET_KUBEADM_ARGS", &flags.iter().map(word).collect::<Vec<_>>().join(" ")) + &own
+}
+
+/// Where the kubelet answers health checks, unless that is turned off.
+pub fn health_address(cluster: &Cluster, node: &Node) -> Result<Option<std::net::SocketAddr>, Problem> {
+    let (config, extra) = (configuration(cluster, node)?, &node.registration.kubelet_extra_args);
+    let port = extra.get("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64());
+    let address = extra.get("healthz-bind-address").or(config["healthzBindAddress"].as_str());
+    let port = port.and_then(|port| u16::try_from(port).ok()).filter(|port| *port != 0);
+    Ok(address.and_then(|text| text.parse::<IpAddr>().ok()).zip(port).map(Into::into))
 }
 
 /// The folder of the kubelet's rotating certificates.

@@ -5,6 +5,7 @@ use std::{fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::documents::KadmConfiguration;
 use crate::{Kind, documents::ClusterConfiguration, layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,7 +27,12 @@ pub struct KubeletConfig(pub Value);
 
 impl KubeletConfig {
     /// The user's fields over kubeadm's defaults.
-    pub fn new(given: &Map<String, Value>, cluster: &ClusterConfiguration, driver: CgroupDriver) -> Self {
+    pub fn new(
+        given: &Map<String, Value>,
+        cluster: &ClusterConfiguration,
+        kadm: &KadmConfiguration,
+        driver: CgroupDriver,
+    ) -> Self {
         let defaults = json!({
             "authentication": {
                 "anonymous": {"enabled": false},
@@ -35,13 +41,15 @@ impl KubeletConfig {
             },
             "authorization": {"mode": "Webhook"},
             "cgroupDriver": driver,
-            "clusterDNS": [cluster.networking.service_subnet.nth(10)],
+            "clusterDNS": [kadm.dns_address.unwrap_or(cluster.networking.service_subnet.nth(10))],
             "clusterDomain": cluster.networking.dns_domain,
             "healthzBindAddress": "127.0.0.1",
             "healthzPort": 10248,
             "rotateCertificates": true,
             "staticPodPath": layout::MANIFEST_DIR,
         });
+        let defaults =
+            if kadm.profile.is_some() { fill(defaults, crate::hardened::kubelet_defaults()) } else { defaults };
         Self(Kind::Kubelet.document(&fill(given.clone().into(), defaults)))
     }
 

@@ -14,7 +14,8 @@ pub fn example(kind: Kind, version: &Version) -> Value {
     documents.cluster.kubernetes_version = Some(VersionRequest::Exact(version.clone()));
     documents.init.bootstrap_tokens =
         vec![BootstrapToken { ttl: Some(crate::GoDuration::hours(24)), ..Default::default() }];
-    documents.kubelet = object(KubeletConfig::new(&documents.kubelet, &documents.cluster, CgroupDriver::Systemd).0);
+    documents.kubelet =
+        object(KubeletConfig::new(&documents.kubelet, &documents.cluster, &documents.kadm, CgroupDriver::Systemd).0);
     documents.proxy = object(ProxyConfig::new(&documents.proxy, &documents.cluster, [0, 0, 0, 0].into()).0);
     let mut document = render(&documents, kind);
     let registration = json!({"name": "node", "criSocket": CriSocket::containerd()});

@@ -104,13 +104,17 @@ pub struct Input {
 
 impl Input {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problems> {
-        let mut input = Self { file: file.into(), ..Self::default() };
         let trees = yaml::read(file, bytes)?;
         if trees.is_empty() {
             return Err(Problem::new(file, At::Nowhere, "", "the file holds no document").into());
         }
+        Ok(Self::of(file, trees))
+    }
+
+    pub(crate) fn of(file: &str, trees: impl IntoIterator<Item = Tree>) -> Self {
+        let mut input = Self { file: file.into(), ..Self::default() };
         trees.into_iter().for_each(|tree| input.classify(tree));
-        Ok(input)
+        input
     }
 
     fn classify(&mut self, mut tree: Tree) {
@@ -231,6 +235,8 @@ pub struct Documents {
     pub proxy: Map<String, Value>,
     pub kadm: KadmConfiguration,
     pub warnings: Vec<Problem>,
+    /// Set when an inventory describes this node.
+    pub placement: Option<crate::inventory::Placement>,
     file: String,
     places: BTreeMap<Kind, Places>,
 }

@@ -5,6 +5,10 @@ use std::net::Ipv4Addr;
 pub const KUBERNETES_DIR: &str = "/etc/kubernetes";
 pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
+/// The files of a profile or an inventory that the API server reads.
+pub const SUPPLY_DIR: &str = "/etc/kubernetes/kadm";
+pub const CNI_DIR: &str = "/etc/cni/net.d";
+pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-kadm.conflist";
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 pub const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
 pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
@@ -15,6 +19,8 @@ pub const BOOTSTRAP_KUBELET_CONF: &str = "/etc/kubernetes/bootstrap-kubelet.conf
 pub const KUBELET_DIR: &str = "/var/lib/kubelet";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+/// Where the kubelet looks for logins to registries.
+pub const KUBELET_LOGINS: &str = "/var/lib/kubelet/config.json";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 
 pub const STATE_DIR: &str = "/var/lib/kadm";
@@ -55,6 +61,8 @@ pub const PROXY_ADDRESS: Ipv4Addr = Ipv4Addr::new(127, 0, 64, 43);
 pub const API_SERVER_NAME: &str = "kubernetes.default.svc";
 
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+/// RKE's label for the nodes that run etcd, which an inventory's nodes get too.
+pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
 /// Marks the masters that run the self-hosted workloads. A kubelet cannot give itself a label under this prefix.
 pub const SELF_HOSTED_LABEL: &str = "node-restriction.kubernetes.io/kadm-self-hosted";
 /// Marks the masters that run the discovery service, which needs the agent's copy of the binary.

@@ -4,10 +4,14 @@
 
 mod component_config;
 mod defaults;
+#[macro_use]
 pub mod documents;
+mod hardened;
 mod input;
+pub mod inventory;
 pub mod kubeconfig;
 pub mod layout;
+mod logins;
 mod model;
 pub mod patch;
 mod problem;
@@ -16,6 +20,7 @@ pub mod release;
 mod resolve;
 mod schema;
 mod shape;
+pub mod supplies;
 mod validate;
 mod values;
 pub mod yaml;
@@ -23,9 +28,10 @@ pub mod yaml;
 pub use component_config::{CgroupDriver, KubeletConfig, ProxyConfig};
 pub use defaults::{example, migrate};
 pub use input::{Documents, Input, Kind, Override, Strictness};
-pub use model::{Cluster, Component, Master, Node, Surroundings};
+pub use logins::{Login, Logins, SecretText};
+pub use model::{Cluster, Component, Master, Node, Runs, Surroundings};
 pub use problem::{At, Problem, Problems};
-pub use redact::redact;
+pub use redact::{HIDDEN, redact};
 pub use resolve::Facts;
 pub use schema::json_schema;
 pub use values::*;

@@ -54,6 +54,18 @@ impl Cluster {
         self.config.etcd.local.as_ref()
     }
 
+    pub fn is_hardened(&self) -> bool {
+        self.kadm.profile == Some(crate::documents::Profile::Hardened)
+    }
+
+    pub fn has_builtin_network(&self) -> bool {
+        self.kadm.pod_network == Some(crate::documents::PodNetwork::Builtin)
+    }
+
+    pub fn dns_address(&self) -> std::net::IpAddr {
+        self.kadm.dns_address.unwrap_or(self.config.networking.service_subnet.nth(10))
+    }
+
     pub fn refuses_anonymous_requests(&self) -> bool {
         let setting = self.config.api_server.extra_args.get("anonymous-auth");
         setting.is_some_and(|value| matches!(value.to_lowercase().as_str(), "false" | "f" | "0"))
@@ -62,6 +74,10 @@ impl Cluster {
     /// Whether workers reach the masters through their agents, for want of a shared endpoint.
     pub fn uses_local_proxy(&self) -> bool {
         self.kadm.agent && self.config.control_plane_endpoint.is_none()
+    }
+
+    pub fn workers_need_agents(&self) -> bool {
+        self.uses_local_proxy() || self.has_builtin_network()
     }
 
     /// The path of a file in the PKI folder.
@@ -80,6 +96,13 @@ pub struct Node {
     pub timeouts: Timeouts,
     pub patches: Patches,
     pub surroundings: Surroundings,
+    /// For the Node object. Only an inventory gives any.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kubelet_environment: BTreeMap<String, String>,
+    #[serde(skip)]
+    pub supplies: crate::supplies::Supplies,
 }
 
 /// What the machine was like when it became a node. It is kept, so that a later run from another shell changes nothing.
@@ -104,13 +127,28 @@ impl Surroundings {
     }
 }
 
-/// A node that runs the control plane.
+/// Which parts of the control plane a node runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Runs {
+    /// The three components, and etcd unless that is external.
+    #[default]
+    Both,
+    ControlPlane,
+    Etcd,
+    /// A first master that is to have no etcd. It runs a member until other nodes do, since they need it to join.
+    Founder,
+}
+
+/// A node that runs the control plane, or a part of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Master {
     pub cluster: Cluster,
     pub node: Node,
     /// The address and port that this master's API server advertises.
     pub api: SocketAddr,
+    #[serde(default)]
+    pub runs: Runs,
 }
 
 impl Master {
@@ -128,9 +166,15 @@ impl Master {
         self.node.registration.taints.clone().unwrap_or_else(|| vec![Taint::control_plane()])
     }
 
-    /// The components that this master runs.
+    /// The settings of this node's etcd member, if it has one.
+    pub fn own_etcd(&self) -> Option<&LocalEtcd> {
+        self.cluster.local_etcd().filter(|_| self.runs != Runs::ControlPlane)
+    }
+
+    /// The components that this node runs.
     pub fn components(&self) -> Vec<Component> {
-        self.cluster.local_etcd().map(|_| Component::Etcd).into_iter().chain(Component::CONTROL_PLANE).collect()
+        let rest = Component::CONTROL_PLANE.into_iter().filter(|_| self.runs != Runs::Etcd);
+        self.own_etcd().map(|_| Component::Etcd).into_iter().chain(rest).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The last line of defence between a secret and a log.
 
-const HIDDEN: &str = "<hidden>";
+pub const HIDDEN: &str = "<hidden>";
 
 /// Hides whatever looks like a bootstrap token, a join string, a certificate key or the password in a URL.
 pub fn redact(text: &str) -> String {

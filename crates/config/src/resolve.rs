@@ -11,6 +11,13 @@ use crate::{
     validate,
 };
 
+use crate::documents::KadmConfiguration;
+use crate::supplies::Supplies;
+use crate::{Logins, Runs};
+
+/// The pods' range of the built-in network, unless the user gives one.
+pub(crate) const DEFAULT_PODS: &str = "10.244.0.0/16";
+
 /// What fills the fields that the user left out.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
@@ -34,13 +41,20 @@ impl Documents {
                 return Err(Problems([version.err(), node.err(), api.err()].into_iter().flatten().collect()));
             }
         };
-        let master = Master { cluster: self.cluster_at(version, api.ip(), facts), node, api };
+        let cluster = self.cluster_at(version, api.ip(), facts);
+        let founds = self.runs() == Runs::ControlPlane && cluster.local_etcd().is_some();
+        let master = Master { cluster, node, api, runs: if founds { Runs::Founder } else { self.runs() } };
         let report = validate::master(self, &master);
         let mut warnings = report.warnings;
         warnings.extend(
             Release::caveat(&master.cluster.version).map(|text| self.problem(Kind::Cluster, "kubernetesVersion", text)),
         );
         Problems(report.errors).or((master, warnings))
+    }
+
+    /// What this node runs, if it is more than a worker.
+    pub fn runs(&self) -> Runs {
+        self.placement.as_ref().and_then(|placement| placement.runs).unwrap_or_default()
     }
 
     /// The cluster, for a node with the given address.
@@ -50,11 +64,22 @@ impl Documents {
         if config.etcd.external.is_none() {
             config.etcd.local.get_or_insert_with(LocalEtcd::default);
         }
+        if self.kadm.profile.is_some() {
+            crate::hardened::add_to(&mut config);
+        }
+        if self.kadm.pod_network.is_some() && config.networking.pod_subnet.is_none() {
+            config.networking.pod_subnet = DEFAULT_PODS.parse().ok();
+        }
         Cluster {
             version,
-            kubelet: KubeletConfig::new(&self.kubelet, &config, facts.cgroup_driver.unwrap_or(CgroupDriver::Systemd)),
+            kubelet: KubeletConfig::new(
+                &self.kubelet,
+                &config,
+                &self.kadm,
+                facts.cgroup_driver.unwrap_or(CgroupDriver::Systemd),
+            ),
             proxy: ProxyConfig::new(&self.proxy, &config, address),
-            kadm: self.kadm.clone(),
+            kadm: KadmConfiguration { registries: Vec::new(), ..self.kadm.clone() },
             config,
         }
     }
@@ -102,13 +127,17 @@ impl Documents {
         let cri_socket = self.cri_socket(kind, registration.cri_socket.as_ref(), facts)?;
         let mut registration = registration.clone();
         (registration.name, registration.cri_socket) = (None, None);
+        let placed = self.placement.clone().unwrap_or_default();
         Ok(Node {
             name,
             cri_socket,
             registration,
             timeouts: timeouts.clone(),
-            patches,
+            patches: placed.patches.then(patches),
             surroundings: facts.surroundings.clone(),
+            annotations: placed.annotations,
+            kubelet_environment: placed.kubelet_environment,
+            supplies: Supplies { logins: Logins::of(&self.kadm.registries), files: placed.files },
         })
     }
 

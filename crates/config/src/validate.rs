@@ -35,6 +35,7 @@ pub fn documents<'a>(documents: &'a Documents, refused: &[Problem]) -> Report<'a
     report.registration(Kind::Join, &documents.join.node_registration);
     report.discovery();
     report.cgroup_driver();
+    report.kadm_document(sound("networking"));
     report
 }
 
@@ -67,8 +68,16 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
                        `agent: false` and `selfHost: false` in a KadmConfiguration";
         report.error(Kind::Cluster, "featureGates.RootlessControlPlane", message);
     }
-    if master.cluster.kadm.discovery_service && !master.cluster.kadm.agent {
-        report.error(Kind::Kadm, "discoveryService", "the discovery service needs the agent; remove `agent: false`");
+    let kadm = &master.cluster.kadm;
+    for (field, what, is_wanted) in [
+        ("discoveryService", "the discovery service", kadm.discovery_service),
+        ("profile", "a profile", kadm.profile.is_some()),
+        ("podNetwork", "the built-in pod network", kadm.pod_network.is_some()),
+        ("nodeLabels", "labelling nodes", !kadm.node_labels.is_empty()),
+    ] {
+        if is_wanted && !kadm.agent {
+            report.error(Kind::Kadm, field, format!("{what} needs the agent; remove `agent: false`"));
+        }
     }
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
@@ -91,7 +100,8 @@ impl<'a> Report<'a> {
 
     fn ranges(&mut self, services_are_sound: bool, arguments_are_sound: bool) {
         let cluster = &self.documents.cluster;
-        let (services, pods) = (cluster.networking.service_subnet, cluster.networking.pod_subnet);
+        let builtin = self.documents.kadm.pod_network.and_then(|_| crate::resolve::DEFAULT_PODS.parse().ok());
+        let (services, pods) = (cluster.networking.service_subnet, cluster.networking.pod_subnet.or(builtin));
         for range in services.iter() {
             let bits = range.max_prefix_len() - range.prefix_len();
             if bits < 4 {
@@ -249,6 +259,54 @@ impl<'a> Report<'a> {
         }
     }
 
+    fn kadm_document(&mut self, ranges_are_sound: bool) {
+        let Documents { kadm, cluster, kubelet, .. } = self.documents;
+        let services = cluster.networking.service_subnet;
+        let is_free = |address: &IpAddr| services.primary.contains(address) && *address > services.nth(1);
+        if let Some(address) = kadm.dns_address.filter(|address| ranges_are_sound && !is_free(address)) {
+            let message = format!(
+                "{address} must be in the Service range {}, after the API's {}",
+                services.primary,
+                services.nth(1)
+            );
+            self.error(Kind::Kadm, "dnsAddress", message);
+        }
+        for (index, _) in kadm.registries.iter().enumerate().filter(|(_, registry)| registry.user.contains(':')) {
+            self.error(Kind::Kadm, &format!("registries[{index}].user"), "a user's name cannot hold `:`");
+        }
+        for (index, group) in kadm.node_labels.iter().enumerate() {
+            let faults = group.labels.iter().filter_map(|(key, value)| check_labels(&format!("{key}={value}")).err());
+            faults.for_each(|fault| self.error(Kind::Kadm, &format!("nodeLabels[{index}].labels"), fault.0));
+        }
+        if kadm.pod_network.is_some()
+            && cluster.controller_manager.extra_args.get("allocate-node-cidrs") == Some("false")
+        {
+            self.error(
+                Kind::Kadm,
+                "podNetwork",
+                "the built-in network needs a range for each node; remove `allocate-node-cidrs`",
+            );
+        }
+        if kadm.profile.is_some() {
+            for flag in crate::hardened::displacing(cluster) {
+                self.warn(
+                    Kind::Kadm,
+                    "profile",
+                    format!("your own `{flag}` stands, in place of what the profile would set"),
+                );
+            }
+            if kubelet.get("serverTLSBootstrap").is_some_and(|value| value == false)
+                && !kubelet.contains_key("tlsCertFile")
+            {
+                self.error(
+                    Kind::Kubelet,
+                    "serverTLSBootstrap",
+                    "the profile has the API server verify kubelets; remove this",
+                );
+            }
+        }
+    }
+
     fn discovery(&mut self) {
         let documents = self.documents;
         let discovery = &documents.join.discovery;
@@ -327,7 +385,8 @@ impl<'a> Report<'a> {
         for (section, arguments) in sections.into_iter().chain(etcd) {
             for (index, argument) in arguments.0.iter().enumerate() {
                 let separator = |c: char| !(c.is_ascii_hexdigit() || c == '.' || (c == ':' && address.is_ipv6()));
-                if argument.value.split(separator).any(|word| word.parse() == Ok(address)) {
+                let is_inventorys = self.documents.placement.is_some() && argument.name.as_str() == "etcd-servers";
+                if !is_inventorys && argument.value.split(separator).any(|word| word.parse() == Ok(address)) {
                     let message = format!(
                         "`{}` holds this node's address {address}; other masters will inherit it",
                         argument.name

@@ -40,7 +40,8 @@ pub async fn publish(run: &Run, api: &Api, master: &Master) -> Result<()> {
         .into_iter()
         .chain(grant(Some("kube-system"), "kadm:masters", &[read], &[joiners(), group("system:nodes")]))
         .chain(cluster_info::objects(&ca, &master.cluster_endpoint()));
-    run.keeping().apply_to(api, Plan::objects(objects)).await.map(drop)
+    run.keeping().apply_to(api, Plan::objects(objects)).await?;
+    crate::roster::publish(run, api, &master.cluster).await
 }
 
 /// The masters that the cluster lists, living or not.

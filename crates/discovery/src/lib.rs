@@ -8,6 +8,8 @@ pub mod directory;
 pub mod enrol;
 mod jws;
 pub mod node;
+pub mod registries;
+pub mod roster;
 pub mod service;
 pub mod serving;
 pub mod shared_keys;

@@ -11,6 +11,8 @@ use kadm_engine::{Error, Progress, Result, Run, Step};
 use kadm_host::systemd::{self, KUBELET, Verb};
 use serde_json::{Value, json};
 
+pub const MASTER_LABELS: [&str; 2] =
+    [layout::CONTROL_PLANE_LABEL, "node.kubernetes.io/exclude-from-external-load-balancers"];
 /// A kubelet that has run this long without a Node will not make one: it registers only as it starts.
 const REGISTRATION_WINDOW: Duration = Duration::from_secs(30);
 
@@ -31,14 +33,32 @@ pub async fn wait_until_registered(run: &Run, api: &Api, node: &Node) -> Result<
     .await
 }
 
-/// Notes the runtime's socket on the Node, in the releases where kubeadm looks for it there.
-pub async fn annotate(run: &Run, api: &Api, cluster: &Cluster, node: &Node) -> Result<()> {
+/// The node's own, and the runtime's socket in the releases where kubeadm looks for it there.
+pub fn annotations(cluster: &Cluster, node: &Node) -> std::collections::BTreeMap<String, String> {
+    let mut annotations = node.annotations.clone();
     if !cluster.gate(Gate::NodeLocalCriSocket) {
-        wait_until_registered(run, api, node).await?;
-        let patch = json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": node.cri_socket}}});
-        run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await?;
+        annotations.insert("kubeadm.alpha.kubernetes.io/cri-socket".into(), node.cri_socket.to_string());
     }
-    Ok(())
+    annotations
+}
+
+pub async fn annotate(run: &Run, api: &Api, cluster: &Cluster, node: &Node) -> Result<()> {
+    let annotations = annotations(cluster, node);
+    if annotations.is_empty() {
+        return Ok(());
+    }
+    wait_until_registered(run, api, node).await?;
+    let patch = json!({"metadata": {"annotations": annotations}});
+    run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
+}
+
+/// Sets the labels of the kubelet's `--node-labels`, which the kubelet itself does only when it registers.
+pub async fn relabel(run: &Run, api: &Api, node: &Node) -> Result<()> {
+    let Some(list) = node.registration.kubelet_extra_args.get("node-labels") else { return Ok(()) };
+    let labels: Value =
+        list.split(',').filter_map(|it| it.split_once('=')).map(|(key, value)| (key.trim(), value.trim())).collect();
+    let patch = json!({"metadata": {"labels": labels}});
+    run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
 }
 
 /// Gives a master its labels and taints. On a finished node that has its label, a taint that was removed stays so.
@@ -72,8 +92,7 @@ fn marks(master: &Master, node: &Value) -> Value {
             None => taints.push(wanted),
         }
     }
-    let labels =
-        json!({layout::CONTROL_PLANE_LABEL: "", "node.kubernetes.io/exclude-from-external-load-balancers": ""});
+    let labels: Value = MASTER_LABELS.into_iter().map(|label| (label, "")).collect();
     json!({"metadata": {"labels": labels, "resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}})
 }
 

@@ -95,6 +95,16 @@ fn sealed(files: &Files, cluster: &Cluster, key: &CertificateKey) -> Result<Vec<
     shared_files(cluster).into_iter().map(entry).collect()
 }
 
+fn sealed_inputs(
+    files: &Files,
+    paths: impl IntoIterator<Item = String>,
+    key: &CertificateKey,
+) -> Result<(String, Vec<u8>)> {
+    let encoded = |path: String| Ok((path.clone(), STANDARD.encode(files.read_input(&path)?)));
+    let inputs = paths.into_iter().map(encoded).collect::<Result<Value>>()?;
+    Ok((INPUTS.into(), seal(key, inputs.to_string().into())?))
+}
+
 /// Makes `objects` belong to a token's Secret, so that the cluster deletes them with it.
 pub(crate) async fn owned_by(api: &Api, token: &TokenId, objects: &mut [Value]) -> Result<()> {
     let owner = api.get::<Value>(&tokens::locator(token).path()).await?.unwrap_or_default();
@@ -123,7 +133,14 @@ pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKe
         ..Default::default()
     };
     let (timer, run) = (Issued::new(&wanted, now)?, run.replacing());
-    let mut keys = [secret_of(COMMON, &sealed(&run.files, cluster, key)?)];
+    let mut data = sealed(&run.files, cluster, key)?;
+    // kubeadm leaves other files to the user, who has never seen those that kadm made.
+    let own: Vec<_> =
+        run.files.list(kadm_config::layout::SUPPLY_DIR)?.iter().map(|path| path.display().to_string()).collect();
+    if !own.is_empty() {
+        data.push(sealed_inputs(&run.files, own, key)?);
+    }
+    let mut keys = [secret_of(COMMON, &data)];
     run.apply_to(api, Plan::objects([timer.secret()])).await?;
     owned_by(api, timer.token.id(), &mut keys).await?;
     let read = rule("", &["secrets"], &[COMMON], &["get"]);
@@ -134,9 +151,7 @@ pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKe
 /// The objects that give one token, and no other, the keys and the files that the control plane reads.
 pub fn offer(files: &Files, master: &Master, token: &TokenId, key: &CertificateKey) -> Result<Vec<Value>> {
     let (name, mut data) = (own_secret(token), sealed(files, &master.cluster, key)?);
-    let encoded = |path: String| Ok((path.clone(), STANDARD.encode(files.read_input(&path)?)));
-    let inputs = manifest::inputs(files, master)?.into_iter().map(encoded).collect::<Result<Value>>()?;
-    data.push((INPUTS.into(), seal(key, inputs.to_string().into())?));
+    data.push(sealed_inputs(files, manifest::inputs(files, master)?, key)?);
     let read = rule("", &["secrets"], &[&name], &["get"]);
     let access = grant(Some("kube-system"), &name, &[read], &[user(&format!("system:bootstrap:{token}"))]);
     Ok(access.into_iter().chain([secret_of(&name, &data)]).collect())

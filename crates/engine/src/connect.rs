@@ -75,13 +75,19 @@ pub fn as_agent(files: &Files, master: &Master) -> Result<Api> {
     at(files, path, &master.local_endpoint().url())
 }
 
-/// The etcd member at `url`, with the API server's identity.
+/// The etcd member at `url`, with the API server's identity if this node has one.
 pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
     let paths = match &master.cluster.config.etcd.external {
         Some(external) => [&external.ca_file, &external.cert_file, &external.key_file]
             .map(|path| path.as_ref().map(ToString::to_string)),
-        None => ["etcd/ca.crt", "apiserver-etcd-client.crt", "apiserver-etcd-client.key"]
-            .map(|name| Some(master.cluster.pki(name))),
+        None => {
+            let own = if master.runs == kadm_config::Runs::Etcd {
+                "etcd/healthcheck-client"
+            } else {
+                "apiserver-etcd-client"
+            };
+            ["etcd/ca.crt", &format!("{own}.crt"), &format!("{own}.key")].map(|name| Some(master.cluster.pki(name)))
+        }
     };
     let [authority, certificate, key] = paths.map(|path| path.map(|path| text(files, &path)).transpose());
     let (authority, credentials) =

@@ -120,13 +120,30 @@ impl Run {
                 self.change(Action::Unmount, path.display(), async { mounts::unmount(path, flags) }).await
             }
             Step::Service(verb, name) => self.service(*verb, name).await,
-            Step::Image(socket, image) => {
+            Step::Imported(socket, archive) => {
+                let imported = kadm_host::cri::import(socket, archive);
+                self.change(Action::Create, format!("the images in {archive}"), imported).await
+            }
+            Step::Route(range, gateway) => {
+                let action = if gateway.is_some() { Action::Update } else { Action::Remove };
+                self.change(action, format!("the route to {range}"), kadm_host::routing::set_route(*range, *gateway))
+                    .await
+            }
+            Step::Rule(rule, is_wanted) if rule.exists().await == *is_wanted => Ok(false),
+            Step::Rule(rule, is_wanted) => {
+                let action = if *is_wanted { Action::Create } else { Action::Remove };
+                self.change(action, format!("the firewall rule {rule}"), rule.set(*is_wanted)).await
+            }
+            Step::Image(socket, image, login) => {
                 let failed = |error| {
                     Error::new(Kind::Preflight, format!("cannot pull {image}"))
                         .details([error])
                         .remedy(crate::cause::PULL_REMEDY)
                 };
-                self.change(Action::Pull, image, async { Runtime::at(socket).pull(image).await.map_err(failed) }).await
+                self.change(Action::Pull, image, async {
+                    Runtime::at(socket).pull(image, login.as_ref()).await.map_err(failed)
+                })
+                .await
             }
             Step::NoPod { socket, id, name } => {
                 self.change(Action::Remove, format!("pod {name}"), async { Runtime::at(socket).remove_pod(id).await })

@@ -19,6 +19,7 @@ pub mod quorum;
 pub mod record;
 pub mod replicas;
 pub mod rollout;
+pub mod routes;
 mod run;
 pub mod stored;
 mod wait;

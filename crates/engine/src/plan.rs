@@ -39,7 +39,13 @@ pub enum Step {
     Swapped(String, String),
     Unmounted(PathBuf, Vec<UnmountFlag>),
     Service(Verb, &'static str),
-    Image(CriSocket, String),
+    Image(CriSocket, String, Option<kadm_config::Login>),
+    /// The images in an archive.
+    Imported(CriSocket, String),
+    /// A route through a gateway, or none.
+    Route(ipnet::IpNet, Option<std::net::IpAddr>),
+    /// A firewall rule, and whether it should exist.
+    Rule(kadm_host::routing::Rule, bool),
     NoPod {
         socket: CriSocket,
         id: String,
@@ -86,6 +92,16 @@ impl Plan {
 
     pub fn absent(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.push(Step::Absent(path.into()))
+    }
+
+    /// Under the hardened profile, no file is for all to read.
+    pub fn tightened(mut self, cluster: &kadm_config::Cluster) -> Self {
+        for step in self.0.iter_mut().filter(|_| cluster.is_hardened()) {
+            if let Step::File { mode: mode @ Mode::Public, .. } = step {
+                *mode = Mode::Private;
+            }
+        }
+        self
     }
 
     /// Lets `files` show what the plan would write.

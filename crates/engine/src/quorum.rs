@@ -130,7 +130,10 @@ pub fn known_urls(files: &Files, master: &Master) -> std::collections::BTreeSet<
         let peers = keystore::situation(files, master).etcd_peers;
         known.extend(peers.iter().filter_map(|peer| peer.split_once("://")?.1.parse::<std::net::SocketAddr>().ok()));
     }
-    known.iter().chain([&master.api]).map(|address| url(address.ip(), ETCD_CLIENT_PORT)).collect()
+    let listed =
+        master.cluster.config.api_server.extra_args.get("etcd-servers").into_iter().flat_map(|urls| urls.split(','));
+    let urls = known.iter().chain([&master.api]).map(|address| url(address.ip(), ETCD_CLIENT_PORT));
+    urls.chain(listed.map(str::to_owned)).collect()
 }
 
 #[cfg(test)]

@@ -46,6 +46,17 @@ pub struct WorkerRecord {
     /// The port of the agent's local proxy, when the kubelet goes through it.
     #[serde(default)]
     pub proxy_port: Option<u16>,
+    /// The address of its etcd member, if it has that role.
+    #[serde(default)]
+    pub etcd_address: Option<std::net::IpAddr>,
+}
+
+impl WorkerRecord {
+    /// This node as the part of the control plane that it is, if it runs etcd.
+    pub fn member(&self) -> Option<Master> {
+        let api = (self.etcd_address?, layout::API_PORT).into();
+        Some(Master { cluster: self.cluster.clone(), node: self.node.clone(), api, runs: kadm_config::Runs::Etcd })
+    }
 }
 
 impl MasterRecord {
@@ -69,6 +80,14 @@ impl Record {
 
     pub fn master(&self) -> Option<&MasterRecord> {
         if let Role::Master(record) = &self.role { Some(record) } else { None }
+    }
+
+    /// A master, or a node that runs etcd alone.
+    pub fn member(&self) -> Option<MasterRecord> {
+        match &self.role {
+            Role::Master(record) => Some(MasterRecord::clone(record)),
+            Role::Worker(record) => record.member().map(MasterRecord::of),
+        }
     }
 
     pub fn node(&self) -> &Node {

@@ -10,6 +10,7 @@ mod lock;
 pub mod mounts;
 pub mod network;
 pub mod process;
+pub mod routing;
 pub mod systemd;
 
 use std::{io, path::PathBuf};

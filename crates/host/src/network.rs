@@ -23,6 +23,12 @@ pub fn addresses() -> Vec<IpAddr> {
     interfaces().into_iter().filter(|(name, _)| name != "kube-ipvs0").map(|(_, address)| address).collect()
 }
 
+/// The MTU of the interface that has `address`.
+pub fn mtu(address: IpAddr) -> Option<u32> {
+    let (name, _) = interfaces().into_iter().find(|(_, found)| *found == address)?;
+    Files::default().read_text(format!("/sys/class/net/{name}/mtu")).ok()??.trim().parse().ok()
+}
+
 /// The first address of the interface of each family's default route, IPv4 first.
 pub fn default_addresses() -> Vec<IpAddr> {
     let table = |path| Files::default().read_text(path).ok().flatten().unwrap_or_default();

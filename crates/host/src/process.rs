@@ -13,14 +13,18 @@ const DEADLINE: Duration = Duration::from_secs(120);
 
 /// Runs a program without a shell and gives its output.
 pub async fn output(program: &str, arguments: &[&str]) -> Result<String> {
+    output_within(DEADLINE, program, arguments).await
+}
+
+pub async fn output_within(deadline: Duration, program: &str, arguments: &[&str]) -> Result<String> {
     let command = format!("{program} {}", arguments.join(" "));
     tracing::debug!("running {command}");
     let child = tokio::process::Command::new(program).args(arguments).stdin(Stdio::null()).kill_on_drop(true).output();
-    let cause = match tokio::time::timeout(DEADLINE, child).await {
+    let cause = match tokio::time::timeout(deadline, child).await {
         Ok(Ok(output)) if output.status.success() => return Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         Ok(Ok(output)) => format!("{} ({})", String::from_utf8_lossy(&output.stderr).trim(), output.status),
         Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("it did not end within {DEADLINE:?}"),
+        Err(_) => format!("it did not end within {deadline:?}"),
     };
     Err(Error::Command { command, cause })
 }

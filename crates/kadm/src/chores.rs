@@ -23,7 +23,11 @@ use kadm_lifecycle::backup::schedule;
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
 pub async fn run(run: &Run, record: &Record) {
-    let Some(record) = record.master() else { return };
+    let Some(record) = &record.member() else { return };
+    let renewals = persist("renewing certificates", async || renew(run, &record.master).await);
+    if record.master.runs == kadm_config::Runs::Etcd {
+        return renewals.await;
+    }
     let master = &record.master;
     let api = || connect::as_agent(&run.files, master);
     let approve = async {
@@ -31,8 +35,15 @@ pub async fn run(run: &Run, record: &Record) {
             persist("approving serving certificates", async || serving::approve(&api()?, master).await).await;
         }
     };
+    let roster = async {
+        if kadm_discovery::roster::is_needed(&master.cluster) {
+            persist("following the nodes", async || kadm_discovery::roster::keep(run, &api()?, &master.cluster).await)
+                .await;
+        }
+    };
     tokio::join!(
-        persist("renewing certificates", async || renew(run, master).await),
+        renewals,
+        roster,
         persist("keeping the lists of masters and tokens", async || directory::keep(run, &api()?, master).await),
         persist("taking snapshots", async || schedule::keep(run, record).await),
         approve,

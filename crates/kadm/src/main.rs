@@ -4,6 +4,7 @@ mod chores;
 mod cli;
 mod commands;
 mod console;
+mod inventory;
 mod phases;
 mod session;
 mod settings;

@@ -16,6 +16,7 @@ pub struct Session {
     pub args: Args,
     pub run: Run,
     pub console: Arc<Console>,
+    pub located: Option<crate::inventory::Located>,
     lock: Option<CommandLock>,
 }
 
@@ -24,7 +25,7 @@ impl Session {
         let mut run = Run::new(args.text("root").map_or_else(Files::default, Files::under), console.clone());
         run.dry_run = args.is_on("dry-run");
         run.patient = args.persona == Persona::Kubeadm;
-        Self { args, run, console: console.clone(), lock: None }
+        Self { args, run, console: console.clone(), located: None, lock: None }
     }
 
     /// Makes this the one command that changes the node.

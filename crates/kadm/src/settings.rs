@@ -22,12 +22,17 @@ use crate::{
 /// The flags that say how to run, not what the node is. They do not count as giving a configuration.
 const RUN_FLAGS: [&str; 5] = ["certificate-key", "force", "skip-phases", "token", "token-ttl"];
 
-/// The file that `--config` names, with each flag that belongs to `kinds` set over it.
-pub fn input(args: &Args, kinds: &[Kind]) -> Result<Input> {
-    let mut input = match args.text("config") {
-        Some(path) => Input::parse(path, &Files::default().read_input(path)?)?,
-        None => Input::default(),
+/// The file that `--config` or `--inventory` names, with each flag that belongs to `kinds` set over it.
+pub fn input(session: &Session, kinds: &[Kind]) -> Result<Input> {
+    let input = match (&session.located, session.args.text("config")) {
+        (Some(located), _) => located.inventory.input(),
+        (None, Some(path)) => Input::parse(path, &Files::default().read_input(path)?)?,
+        (None, None) => Input::default(),
     };
+    with_flags(input, &session.args, kinds)
+}
+
+pub fn with_flags(mut input: Input, args: &Args, kinds: &[Kind]) -> Result<Input> {
     for flag in FLAGS {
         for (kind, path) in flag.sets.iter().filter(|(kind, _)| kinds.contains(kind)) {
             if let Some(value) = value_of(args, flag.name, flag.form)? {
@@ -57,7 +62,8 @@ fn value_of(args: &Args, name: &str, form: Form) -> Result<Option<Override>> {
 /// Whether the user has said anything about what the node should be.
 pub fn is_given(args: &Args) -> bool {
     let mut describing = FLAGS.iter().filter(|flag| !flag.sets.is_empty() && !RUN_FLAGS.contains(&flag.name));
-    args.text("config").is_some() || describing.any(|flag| !matches!(value_of(args, flag.name, flag.form), Ok(None)))
+    args.text("config").or(args.text("inventory")).is_some()
+        || describing.any(|flag| !matches!(value_of(args, flag.name, flag.form), Ok(None)))
 }
 
 /// Checks the input, passes its warnings on, and adds what the flags say beyond the documents.
@@ -67,6 +73,9 @@ pub fn load(session: &mut Session, input: &Input, kinds: &[Kind]) -> Result<Docu
     documents.warnings.iter().for_each(|warning| session.run.warn(warning));
     if args.persona == Persona::Kubeadm && !documents.has(Kind::Kadm) {
         documents.kadm = KadmConfiguration::like_kubeadm();
+    }
+    if let Some(located) = &session.located {
+        located.inventory.place(&mut documents, located.machine(), located.address);
     }
     documents.kadm.self_host &= !args.is_on("no-self-host");
     for registration in [&mut documents.init.node_registration, &mut documents.join.node_registration] {
@@ -134,7 +143,7 @@ pub async fn stored_or_given(
     stored: Option<&MasterRecord>,
     need: VersionNeed,
 ) -> Result<Master> {
-    let documents = load(session, &input(&session.args, &[Kind::Cluster])?, &Kind::FOR_INIT)?;
+    let documents = load(session, &input(session, &[Kind::Cluster])?, &Kind::FOR_INIT)?;
     match stored.filter(|_| !is_given(&session.args)) {
         Some(stored) => Ok(stored.master.clone()),
         None => master(session, &documents, stored.map(|stored| &stored.master), need).await,
@@ -148,7 +157,12 @@ pub fn node_substance(node: &Node) -> Value {
         patch.retain(|key, _| key != "file" && key != "line");
     }
     let (taints, flags) = (&node.registration.taints, &node.registration.kubelet_extra_args);
-    json!({"name": node.name, "criSocket": node.cri_socket, "taints": taints, "kubeletExtraArgs": flags, "patches": patches})
+    // A variable may hold a secret, and this is shown.
+    let variables: Vec<_> = node.kubelet_environment.keys().collect();
+    json!({
+        "name": node.name, "criSocket": node.cri_socket, "taints": taints, "kubeletExtraArgs": flags, "patches": patches,
+        "annotations": node.annotations, "kubeletEnvironment": variables,
+    })
 }
 
 /// The same for a master. Whether it is self-hosted is left out, since `init` may still pivot it.

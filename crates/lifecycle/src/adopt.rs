@@ -48,7 +48,12 @@ pub async fn master(files: &Files, cluster: Cluster) -> Result<Master> {
     let address = address.ok_or_else(|| {
         Error::input(format!("{path} has no --advertise-address")).remedy("add it, with this machine's address")
     })?;
-    Ok(Master { cluster, node: node(files).await?, api: SocketAddr::new(address, server.port()) })
+    Ok(Master {
+        cluster,
+        node: node(files).await?,
+        api: SocketAddr::new(address, server.port()),
+        runs: Default::default(),
+    })
 }
 
 /// The node that the kubelet's files describe.

@@ -37,16 +37,13 @@ pub async fn client_urls(api: &Api) -> Result<Vec<String>> {
 
 /// A master that is on its way into etcd.
 pub struct Applicant<'a> {
-    run: &'a Run,
-    master: &'a Master,
-    members: Vec<String>,
+    pub run: &'a Run,
+    pub master: &'a Master,
+    /// The client URLs of some members.
+    pub members: Vec<String>,
 }
 
-impl<'a> Applicant<'a> {
-    pub async fn new(run: &'a Run, api: &Api, master: &'a Master) -> Result<Self> {
-        Ok(Self { run, master, members: client_urls(api).await? })
-    }
-
+impl Applicant<'_> {
     async fn survey(&self, files: &Files) -> Result<Quorum> {
         Quorum::survey(files, self.master, &self.members).await
     }
@@ -172,12 +169,37 @@ impl<'a> Applicant<'a> {
         let quorum = self.survey(&self.run.files).await?;
         let Some(own) = quorum.own(self.master).filter(|own| own.member.is_learner) else { return Ok(()) };
         ask_leader(self.run, &quorum, Change::Remove(own.member.clone())).await?;
-        let mut plan = Plan::from(Step::Service(Verb::Stop, KUBELET));
-        plan.absent(Component::Etcd.manifest_path());
-        self.run.apply(plan).await?;
-        crate::reset::remove_pods(self.run, &self.master.node.cri_socket, |name| name.starts_with("etcd-")).await?;
-        self.run.apply(Plan::from(Step::Absent(self.data().into()))).await.map(drop)
+        self.run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
+        discard(self.run, self.master).await
     }
+}
+
+/// Removes the pod and the data of a member that etcd has let go.
+async fn discard(run: &Run, master: &Master) -> Result<()> {
+    run.apply(Step::Absent(Component::Etcd.manifest_path().into())).await?;
+    crate::reset::remove_pods(run, &master.node.cri_socket, |name| name == format!("etcd-{}", master.node.name))
+        .await?;
+    let data = master.cluster.local_etcd().map(|etcd| Step::Absent(etcd.data_dir.child("member").into()));
+    run.apply(Plan::from_iter(data)).await.map(drop)
+}
+
+/// Whether etcd would go on without this master's member.
+pub async fn can_retire(files: &Files, master: &Master) -> bool {
+    let survives =
+        |quorum: &Quorum, own: &Member| quorum.other_than(own).is_some() && quorum.tolerance_without(own).is_some();
+    Quorum::survey(files, master, &[])
+        .await
+        .is_ok_and(|quorum| quorum.own(master).is_none_or(|own| survives(&quorum, &own.member)))
+}
+
+/// Takes a master's member out of etcd, while the master stays.
+pub async fn retire(run: &Run, master: &Master) -> Result<()> {
+    let quorum = Quorum::survey(&run.files, master, &[]).await?;
+    if let Some(own) = quorum.own(master) {
+        quorum.other_than(&own.member).ok_or_else(no_quorum)?;
+        remove(run, master, &quorum, &own.member).await?;
+    }
+    discard(run, master).await
 }
 
 async fn ask_leader(run: &Run, quorum: &Quorum, change: Change) -> Result<()> {

@@ -47,7 +47,7 @@ pub async fn stop_agent(run: &Run) -> Result<()> {
 pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
     let from_manifest =
         manifest::of(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
-    let from_record = || Some(record?.master()?.master.cluster.local_etcd()?.data_dir.to_string());
+    let from_record = || Some(record?.member()?.master.own_etcd()?.data_dir.to_string());
     from_manifest
         .or_else(from_record)
         .map(|folder| Step::Absent(Path::new(&folder).join("member")))
@@ -98,6 +98,18 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
             run.warn(error);
         }
     }
+    if let Some(cluster) = record.map(Record::cluster).filter(|cluster| cluster.has_builtin_network()) {
+        let routes =
+            kadm_host::routing::routes().await.unwrap_or_default().into_keys().map(|range| Step::Route(range, None));
+        let rules = cluster
+            .config
+            .networking
+            .pod_subnet
+            .into_iter()
+            .flat_map(|pods| pods.iter())
+            .flat_map(kadm_host::routing::Rule::all);
+        run.apply(routes.chain(rules.map(|rule| Step::Rule(rule, false))).collect::<Plan>()).await?;
+    }
     // The PKI goes before the manifest that may be all that says where it is.
     let mut paths = pki_files(files, record, cleanup);
     paths.extend(files.list(layout::KUBELET_DIR)?);
@@ -110,7 +122,9 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
     if cleanup.tmp_dir {
         paths.extend(files.list(Path::new(layout::KUBERNETES_DIR).join("tmp"))?);
     }
-    paths.extend([layout::AGENT_UNIT_FILE, layout::AGENT_SOCKET, layout::PAUSE_MARK].map(PathBuf::from));
+    let own =
+        [layout::SUPPLY_DIR, layout::CNI_CONFIG, layout::AGENT_UNIT_FILE, layout::AGENT_SOCKET, layout::PAUSE_MARK];
+    paths.extend(own.map(PathBuf::from));
     let kept = [layout::SNAPSHOT_DIR, layout::NODE_RECORD].map(Path::new);
     paths.extend(files.list(layout::STATE_DIR)?.into_iter().filter(|path| !kept.contains(&path.as_path())));
     paths.push(layout::NODE_RECORD.into());

@@ -84,10 +84,14 @@ pub struct ExpiryReport {
 }
 
 pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
-    let master = record.master().map(|record| &record.master);
+    let (master, member) = (record.master().map(|record| &record.master), record.member());
     let mut report = Report {
         node: record.node().name.clone(),
-        role: if master.is_some() { "master" } else { "worker" },
+        role: match (master, &member) {
+            (Some(_), _) => "master",
+            (None, Some(_)) => "etcd",
+            (None, None) => "worker",
+        },
         self_hosted: record.master().is_some_and(|record| record.self_hosted),
         agent: AgentState::NotUsed,
         components: Vec::new(),
@@ -114,8 +118,15 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
     if let Some(api) = &api {
         report.list_nodes(api).await;
     }
-    if let Some(master) = master {
+    if master.is_some() {
         report.judge_components(files, api.as_ref(), now).await;
+    }
+    if let Some(master) = member.as_ref().map(|record| &record.master) {
+        if master.runs == kadm_config::Runs::Founder {
+            report.problems.push(
+                "this master still runs etcd; join the etcd nodes, then run `kadm apply --inventory` here".into(),
+            );
+        }
         report.ask_etcd(files, master).await;
         report.check_expiry(files, master, now);
     }

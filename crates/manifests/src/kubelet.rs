@@ -29,12 +29,16 @@ pub fn worker_files(cluster: &Cluster, node: &Node) -> Result<Plan> {
 
 fn files(cluster: &Cluster, node: &Node, flags: &[String]) -> Result<Plan> {
     let mut plan = Plan::from(Step::PrivateFolder(layout::MANIFEST_DIR.into()));
-    plan.file(layout::KUBELET_FLAGS, kubelet::environment_file(flags), Mode::Public);
+    let environment = kubelet::environment_file(flags, &node.kubelet_environment);
+    match node.kubelet_environment.is_empty() {
+        true => plan.file(layout::KUBELET_FLAGS, environment, Mode::Public),
+        false => plan.secret(layout::KUBELET_FLAGS, environment),
+    };
     if let Some(instance) = kubelet::instance_configuration(cluster, node) {
         plan.file(layout::KUBELET_INSTANCE_CONFIG, yaml::write(&instance), Mode::Public);
     }
     plan.file(layout::KUBELET_CONFIG, yaml::write(&kubelet::configuration(cluster, node)?), Mode::Public);
-    Ok(plan)
+    Ok(plan.tightened(cluster))
 }
 
 /// Plans `kubelet.conf` with its certificate in the kubelet's own store, where the kubelet renews it. Done before the
@@ -102,14 +106,8 @@ pub async fn lookout(node: &Node) -> Result<Lookout> {
 }
 
 pub async fn wait_until_healthy(run: &Run, cluster: &Cluster, node: &Node, lookout: &mut Lookout) -> Result<()> {
-    let config = kubelet::configuration(cluster, node)?;
-    let extra = &node.registration.kubelet_extra_args;
-    let port =
-        extra.get("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64()).unwrap_or(0);
-    let address =
-        extra.get("healthz-bind-address").or(config["healthzBindAddress"].as_str()).and_then(|text| text.parse().ok());
-    let (Some(address), Ok(port @ 1..)) = (address, u16::try_from(port)) else { return Ok(()) };
-    let health = Api::anonymous(&format!("http://{}", std::net::SocketAddr::new(address, port)))?;
+    let Some(address) = kubelet::health_address(cluster, node)? else { return Ok(()) };
+    let health = Api::anonymous(&format!("http://{address}"))?;
     run.wait("the kubelet", node.timeouts.kubelet.0, async || {
         lookout.check().await?;
         Ok(Progress::of(health.bytes("/healthz").await))

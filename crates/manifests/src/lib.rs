@@ -5,6 +5,7 @@
 pub mod kubelet;
 mod ready;
 pub mod rootless;
+pub mod supplies;
 
 use kadm_components::{Pod, Situation, static_pod};
 use kadm_config::{Component, Master, layout};

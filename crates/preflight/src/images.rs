@@ -14,10 +14,14 @@ pub async fn pull_images(run: &Run, node: &Node, mut images: Vec<String>) -> Res
     if let Some(actual) = runtime.sandbox_image().await {
         images.iter_mut().filter(|image| image.contains("/pause:")).for_each(|pause| pause.clone_from(&actual));
     }
+    // This run's logins may not be on the disk yet. Without any, kadm pulls as the kubelet would.
+    let on_disk = run.files.read(kadm_config::layout::KUBELET_LOGINS).ok().flatten().unwrap_or_default();
+    let on_disk = kadm_config::Logins::parse(&on_disk);
     let pull = async |image: &String| {
+        let login = node.supplies.logins.for_image(image).or(on_disk.for_image(image)).cloned();
         let present = registration.image_pull_policy == PullPolicy::IfNotPresent
             && runtime.has_image(image).await.unwrap_or(false);
-        if present { Ok(false) } else { run.apply(Step::Image(node.cri_socket.clone(), image.clone())).await }
+        if present { Ok(false) } else { run.apply(Step::Image(node.cri_socket.clone(), image.clone(), login)).await }
     };
     let mut failures = Vec::new();
     let at_once = if registration.image_pull_serial == Some(true) { 1 } else { images.len().max(1) };

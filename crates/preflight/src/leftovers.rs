@@ -7,6 +7,9 @@ use crate::{Candidate, Findings, path_check};
 
 pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     let paths = match candidate.master {
+        Some(master) if master.runs == kadm_config::Runs::Etcd => {
+            vec![layout::KUBELET_CONF.into(), Component::Etcd.manifest_path()]
+        }
         Some(_) => Component::ALL.map(Component::manifest_path).to_vec(),
         None => vec![layout::KUBELET_CONF.into(), layout::BOOTSTRAP_KUBELET_CONF.into()],
     };
@@ -17,7 +20,7 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
             "run `kadm reset` to remove that cluster",
         );
     }
-    let etcd = candidate.master.and(candidate.cluster.local_etcd());
+    let etcd = candidate.master.and_then(kadm_config::Master::own_etcd);
     let Some(etcd) = etcd.filter(|etcd| candidate.own_etcd_folder != Some(&etcd.data_dir)) else { return };
     let folder = etcd.data_dir.as_str();
     // A disk of its own for etcd has a lost+found, and nothing else.

@@ -7,11 +7,13 @@ mod leftovers;
 mod machine;
 mod mounts;
 mod network;
+mod pod_network;
 mod services;
 
 pub use images::pull_images;
 use kadm_config::{Cluster, Master, Node};
 use kadm_engine::{Error, Kind, Result, Run};
+pub use network::ports;
 
 /// The node that the machine is about to become.
 pub struct Candidate<'a> {
@@ -59,6 +61,7 @@ pub async fn check(run: &Run, candidate: &Candidate<'_>) -> Result<()> {
     network::check(candidate, &mut findings).await;
     leftovers::check(&run.files, candidate, &mut findings);
     mounts::check(&run.files, candidate, &mut findings);
+    pod_network::check(&run.files, candidate, &mut findings);
     let mut failures = Vec::new();
     for Finding { check, fatal, message, remedy } in findings.0 {
         if fatal && !is_ignored(&candidate.node.registration.ignore_preflight_errors, &check) {

@@ -7,7 +7,7 @@ use kadm_host::network;
 use crate::{Candidate, Findings};
 
 pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
-    ports(candidate, findings);
+    taken_ports(candidate, findings);
     proxy(candidate, findings);
     let Some(master) = candidate.master else { return };
     let own = network::addresses();
@@ -32,29 +32,29 @@ pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
 }
 
 fn master_ports(master: &Master) -> Vec<u16> {
-    let pods = Component::CONTROL_PLANE
-        .into_iter()
-        .filter_map(|component| static_pod(master, component, &Situation::default()).ok());
+    let servers = master.components().into_iter().filter(|component| *component != Component::Etcd);
+    let pods = servers.clone().filter_map(|component| static_pod(master, component, &Situation::default()).ok());
     let mut ports: Vec<_> = pods.map(|pod| pod.port()).collect();
-    if let Some(etcd) = master.cluster.local_etcd() {
+    if let Some(etcd) = master.own_etcd() {
         let defaults = [("listen-client-urls", layout::ETCD_CLIENT_PORT), ("listen-peer-urls", layout::ETCD_PEER_PORT)];
         ports
             .extend(defaults.into_iter().filter(|(flag, _)| etcd.extra_args.get(flag).is_none()).map(|(_, port)| port));
     }
     if master.cluster.kadm.agent {
-        ports.extend(Component::CONTROL_PLANE.map(Component::standby_port));
+        ports.extend(servers.map(Component::standby_port));
     }
     ports
 }
 
-fn ports(candidate: &Candidate<'_>, findings: &mut Findings) {
-    let agent = candidate.cluster.kadm.agent.then_some(layout::AGENT_PORT);
-    let wanted = [layout::KUBELET_PORT]
-        .into_iter()
-        .chain(agent)
-        .chain(candidate.proxy_port)
-        .chain(candidate.master.map(master_ports).unwrap_or_default());
-    for port in wanted.filter(|port| network::is_port_taken(*port)) {
+/// The TCP ports that must be free on a node.
+pub fn ports(has_agent: bool, master: Option<&Master>, proxy_port: Option<u16>) -> std::collections::BTreeSet<u16> {
+    let fixed = [Some(layout::KUBELET_PORT), has_agent.then_some(layout::AGENT_PORT), proxy_port];
+    fixed.into_iter().flatten().chain(master.map(master_ports).unwrap_or_default()).collect()
+}
+
+fn taken_ports(candidate: &Candidate<'_>, findings: &mut Findings) {
+    let wanted = ports(candidate.cluster.kadm.agent, candidate.master, candidate.proxy_port);
+    for port in wanted.into_iter().filter(|port| network::is_port_taken(*port)) {
         let owner = network::port_owner(port);
         let is_ours =
             owner.as_ref().is_none_or(|name| ["kube", "etcd", "kadm"].iter().any(|ours| name.starts_with(ours)));

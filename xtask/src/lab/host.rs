@@ -43,11 +43,15 @@ pub fn has(program: &str) -> bool {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|dir| dir.join(program).is_file())
 }
 
-fn install(packages: &[&str]) -> Result<()> {
+pub fn update_packages() {
     // One unreachable source fails the update, though the others may well have the packages.
     if let Err(error) = run(Command::new("apt-get").args(["update", "-qq"])) {
         eprintln!("lab: warning: {error:#}");
     }
+}
+
+fn install(packages: &[&str]) -> Result<()> {
+    update_packages();
     let arguments = ["install", "-y", "-qq", "--no-install-recommends"];
     run(Command::new("apt-get").env("DEBIAN_FRONTEND", "noninteractive").args(arguments).args(packages)).map(drop)
 }

@@ -8,11 +8,13 @@ mod download;
 pub mod enter;
 pub mod host;
 mod images;
+mod inventory;
 pub mod logs;
 mod mounts;
 mod name;
 mod network;
 mod node;
+pub mod registry;
 mod release;
 mod root;
 pub mod state;
@@ -27,6 +29,7 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::config::cluster_config;
+pub use self::inventory::start as start_inventory;
 pub use self::name::NodeName;
 pub use self::node::Node;
 use self::state::State;
@@ -43,6 +46,7 @@ pub struct Lab {
     kadm: Option<PathBuf>,
     /// Only a test's lab has this. One from the command line outlives the process.
     test_logs: Option<PathBuf>,
+    has_registry: bool,
     _lock: File,
 }
 
@@ -64,12 +68,20 @@ impl Lab {
         tear_down(&state)?;
         root::ensure(&state)?;
         network::create_switch(&state)?;
-        Ok(Self { state, version, kadm, test_logs: None, _lock: lock })
+        Ok(Self { state, version, kadm, test_logs: None, has_registry: false, _lock: lock })
     }
 
     /// The release that new nodes get.
     pub fn version(&self) -> Version {
         self.version
+    }
+
+    /// Runs a registry with the release's images on `w9`. Nodes that boot afterwards have no image.
+    pub fn serve_registry(&mut self) -> Result<()> {
+        registry::fetch(&self.state)?;
+        registry::serve(&self.add_node(registry::NODE)?)?;
+        self.has_registry = true;
+        Ok(())
     }
 
     /// Boots a node that has the release's binaries and images and kadm, and belongs to no cluster.
@@ -102,7 +114,10 @@ impl Lab {
     fn boot(&self, name: NodeName, version: Version) -> Result<Node> {
         template::ensure(&self.state, version)?;
         disk::create(&self.state, name, version)?;
-        template::apply(&self.state, name, version)?;
+        match self.has_registry {
+            true => registry::point_at(&self.state, name)?,
+            false => template::apply(&self.state, name, version)?,
+        }
         if let Some(kadm) = &self.kadm {
             disk::install_kadm(&self.state, name, kadm)?;
         }

@@ -135,6 +135,11 @@ impl Node {
             .map(drop)
     }
 
+    /// Removes the lab's own stand-in for a pod network.
+    pub fn leave_pod_network_to_kadm(&self) -> Result<()> {
+        self.ok("rm /etc/cni/net.d/10-lab.conflist").map(drop)
+    }
+
     /// Imports an image archive that lies on the host.
     pub fn load_image(&self, archive: impl AsRef<Path>) -> Result<()> {
         self.start(&format!("{IMPORT} -"), files::read(archive.as_ref())?)?.succeed().map(drop)

@@ -25,6 +25,12 @@ pub struct Options {
     /// Boot the nodes and make no cluster of them
     #[arg(long)]
     bare: bool,
+    /// Build the cluster of an RKE cluster.yml, whose addresses are those of lab nodes
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["masters", "workers"])]
+    inventory: Option<std::path::PathBuf>,
+    /// Run a registry with a password on w9, and boot the other nodes with no image
+    #[arg(long)]
+    registry: bool,
 }
 
 pub fn run(state: &State, options: &Options) -> Result<()> {
@@ -33,12 +39,23 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
     let kadm = Workspace::read()?.build_kadm()?;
     ensure!(options.bare || kadm.is_some(), "the workspace has no package called kadm; add --bare to do without");
 
-    let lab = Lab::start(state.clone(), options.kubernetes_version, kadm)?;
-    let masters = NodeName::masters().take(options.masters.into());
-    let names: Vec<_> = masters.chain(NodeName::workers().take(options.workers.into())).collect();
-    let nodes = lab.boot_all(&names)?;
+    let inventory =
+        options.inventory.as_ref().map(|path| crate::files::read_text(path).map(|text| (text, path))).transpose()?;
+    let mut lab = Lab::start(state.clone(), options.kubernetes_version, kadm)?;
+    if options.registry {
+        lab.serve_registry()?;
+    }
+    let nodes = match &inventory {
+        Some((text, path)) => lab.boot_inventory(text, &path.with_file_name(""))?,
+        None => {
+            let masters = NodeName::masters().take(options.masters.into());
+            lab.boot_all(&masters.chain(NodeName::workers().take(options.workers.into())).collect::<Vec<_>>())?
+        }
+    };
     if !options.bare {
-        form_cluster(&nodes)
+        let first = if inventory.is_some() { super::start_inventory(&nodes) } else { form_cluster(&nodes) };
+        first
+            .and_then(wait_until_ready)
             .context("the cluster did not form; the nodes are still up for `lab exec` and `lab logs`")?;
     }
 
@@ -47,7 +64,9 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
         println!("  {:<4} {}", node.name(), node.address());
     }
     if options.bare {
-        println!("\n  cargo xtask lab exec cp1 kadm init --config {}", config::PATH);
+        let (flag, path) =
+            if inventory.is_some() { ("inventory", super::inventory::PATH) } else { ("config", config::PATH) };
+        println!("\n  cargo xtask lab exec cp1 kadm init --{flag} {path}");
     } else {
         println!("\n  cargo xtask lab kubectl get pods --all-namespaces");
     }
@@ -55,10 +74,14 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
     Ok(())
 }
 
-fn form_cluster(nodes: &[Node]) -> Result<()> {
+fn form_cluster(nodes: &[Node]) -> Result<&Node> {
+    nodes.iter().try_for_each(Node::leave_pod_network_to_kadm)?;
     let (master, others) = nodes.split_first().context("the lab has no master")?;
     eprintln!("lab: running kadm init on {}", master.name());
-    let status = master.command(Scope::Node).args(["kadm", "init", "--config", config::PATH]).status()?;
+    let status = master
+        .command(Scope::Node)
+        .args(["kadm", "init", "--config", config::PATH, "--pod-network", "builtin"])
+        .status()?;
     ensure!(status.success(), "`kadm init` on {} ended with {status}", master.name());
 
     side_by_side(others, |node| {
@@ -66,8 +89,11 @@ fn form_cluster(nodes: &[Node]) -> Result<()> {
         node.ok(&master.ok(&format!("kadm token create --print-join-command --control-plane={}", node.is_master()))?)
     })?;
 
+    Ok(master)
+}
+
+fn wait_until_ready(master: &Node) -> Result<()> {
     eprintln!("lab: waiting until every node is Ready");
-    let names = nodes.iter().map(Node::name).collect::<Vec<_>>().join(" ");
-    let wait = format!("kubectl wait --for=condition=Ready --timeout=10s node {names}");
-    eventually("every node to be Ready", Duration::from_secs(180), || master.ok(&wait)).map(drop)
+    let wait = "kubectl wait --for=condition=Ready --timeout=10s node --all";
+    eventually("every node to be Ready", Duration::from_secs(180), || master.ok(wait)).map(drop)
 }

@@ -3,6 +3,7 @@
 
 mod adoption;
 mod apply;
+mod as_planned;
 mod assets;
 mod backup;
 mod causes;
@@ -10,7 +11,9 @@ mod certificates;
 mod comeback;
 mod first_cluster;
 mod handover;
+mod hardened;
 mod high_availability;
+mod inventory;
 mod joining;
 mod masters;
 mod operator;

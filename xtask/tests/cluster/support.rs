@@ -129,7 +129,9 @@ pub fn schedules(master: &Node) -> Result<()> {
     let deployment = format!(
         "apiVersion: apps/v1\nkind: Deployment\nmetadata: {{name: {name}}}\nspec:\n  selector: {{matchLabels: {{app: {name}}}}}\n  template:\n    \
          metadata: {{labels: {{app: {name}}}}}\n    spec:\n      terminationGracePeriodSeconds: 0\n      tolerations: [{{operator: Exists}}]\n      \
-         containers: [{{name: main, image: 'lab.test/busybox:1', command: [sleep, '1000']}}]\n"
+         securityContext: {{runAsUser: 1000, runAsNonRoot: true, seccompProfile: {{type: RuntimeDefault}}}}\n      \
+         containers: [{{name: main, image: 'lab.test/busybox:1', command: [sleep, '1000'], \
+         securityContext: {{allowPrivilegeEscalation: false, capabilities: {{drop: [ALL]}}}}}}]\n"
     );
     master.write("/root/proof.yaml", deployment)?;
     eventually("a new Deployment to run", 2 * MINUTE, || {

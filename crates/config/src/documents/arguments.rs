@@ -29,6 +29,13 @@ impl Arguments {
         self.0.iter().rev().find(|argument| argument.name.as_str() == name).map(|argument| argument.value.as_str())
     }
 
+    /// Adds one of kadm's own flags, unless the user has given it.
+    pub(crate) fn or_insert(&mut self, name: &str, value: &str) {
+        if self.get(name).is_none() {
+            self.0.push(Argument { name: FlagName(name.into()), value: value.into() });
+        }
+    }
+
     /// The defaults that the user has not replaced, sorted, and then the user's flags, each as `--name=value`.
     pub fn over(&self, mut defaults: Vec<(&str, String)>) -> Vec<String> {
         defaults.retain(|(name, _)| self.get(name).is_none());

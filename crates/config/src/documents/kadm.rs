@@ -1,6 +1,8 @@
+use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::num::NonZeroU16;
 
-use crate::GoDuration;
+use crate::{DnsName, GoDuration, ImageRepository, SecretText};
 
 sections! {
     /// What kubeadm's documents cannot say. It holds for the whole cluster.
@@ -12,6 +14,16 @@ sections! {
         /// Whether the masters run the discovery service, so that nodes can join without anonymous API requests.
         "discoveryService" discovery_service: bool,
         "snapshots" snapshots: Snapshots,
+        /// A set of protections. It cannot change after `init`.
+        "profile" profile: Option<Profile>,
+        /// `builtin` has the agents connect the pods of nodes that share one network. It cannot change after `init`.
+        "podNetwork" pod_network: Option<PodNetwork>,
+        /// Logins for private registries. They are stored in a Secret, and not with the rest of this document.
+        "registries" registries: Vec<Registry>,
+        /// The DNS Service's address. The default is the tenth of the Services' range.
+        "dnsAddress" dns_address: Option<IpAddr>,
+        /// Labels that the masters give to nodes, since a kubelet may not give them to itself.
+        "nodeLabels" node_labels: Vec<NodeLabels>,
     }
 
     /// The snapshots that each master's agent takes of its own etcd member.
@@ -22,6 +34,24 @@ sections! {
         /// Whether each also holds the cluster's keys and configuration.
         "withKeys" with_keys: bool,
     }
+}
+
+records! {
+    Registry {
+        "url" url: ImageRepository,
+        "user" user: String,
+        "password" password: SecretText;
+    }
+
+    NodeLabels {
+        "labels" labels: BTreeMap<String, String>,
+        "nodes" nodes: Vec<DnsName>;
+    }
+}
+
+words! {
+    Profile { Hardened = "hardened" }
+    PodNetwork { Builtin = "builtin" }
 }
 
 impl KadmConfiguration {

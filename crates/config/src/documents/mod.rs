@@ -100,7 +100,7 @@ pub use kadm::*;
 pub use node::*;
 
 /// Whether a field can be left out of a file. `taints: []` cannot: it differs from no `taints`.
-fn is_unset<T: serde::Serialize>(value: &T) -> bool {
+pub(crate) fn is_unset<T: serde::Serialize>(value: &T) -> bool {
     let optional = std::any::type_name::<T>().starts_with("core::option::Option");
     match serde_json::to_value(value) {
         Ok(serde_json::Value::Null) => true,

@@ -185,6 +185,13 @@ words! {
     UnmountFlag { Force = "MNT_FORCE", Detach = "MNT_DETACH", Expire = "MNT_EXPIRE", NoFollow = "UMOUNT_NOFOLLOW" }
 }
 
+impl std::fmt::Display for Taint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = self.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+        write!(f, "{}{value}:{}", self.key, self.effect)
+    }
+}
+
 impl Taint {
     pub fn control_plane() -> Self {
         let key = LabelKey(layout::CONTROL_PLANE_LABEL.into());

@@ -87,6 +87,15 @@ impl Patches {
         Problems(errors).or((Self(patches), warnings))
     }
 
+    /// Adds a strategic patch that a key of an inventory stands for.
+    pub(crate) fn push(&mut self, target: &str, body: Value, file: &str, line: usize) {
+        self.0.push(Patch { target: target.into(), method: Method::Strategic, body, file: file.into(), line });
+    }
+
+    pub(crate) fn then(self, later: Self) -> Self {
+        Self([self.0, later.0].concat())
+    }
+
     /// The last file that patches `target`.
     pub fn last_file(&self, target: &str) -> Option<&str> {
         self.0.iter().rev().find(|patch| patch.target == target).map(|patch| patch.file.as_str())

@@ -58,8 +58,9 @@ impl From<IpAddr> for San {
 }
 
 impl From<DnsName> for San {
+    /// A node may be named after its address.
     fn from(name: DnsName) -> Self {
-        Self::Host(Host::Name(name))
+        Self::Host(name.as_str().parse().map_or(Host::Name(name), Host::Address))
     }
 }
 

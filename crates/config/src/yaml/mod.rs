@@ -57,6 +57,24 @@ impl Tree {
         if let Content::Scalar { text, .. } = &self.content { Some(text) } else { None }
     }
 
+    /// The tree of a document that kadm has made. `place` says where the value at a dotted path came from.
+    pub(crate) fn from_json(value: &Value, path: &str, place: &impl Fn(&str) -> At) -> Self {
+        let content = match value {
+            Value::Null => Content::Null,
+            Value::String(text) => Content::Scalar { text: text.clone(), plain: false },
+            Value::Bool(_) | Value::Number(_) => Content::Scalar { text: value.to_string(), plain: true },
+            Value::Array(items) => Content::List(items.iter().map(|item| Self::from_json(item, path, place)).collect()),
+            Value::Object(fields) => {
+                let entry = |(key, value): (&String, &Value)| {
+                    let value = Self::from_json(value, format!("{path}.{key}").trim_start_matches('.'), place);
+                    Entry { key: key.clone(), at: value.at, value }
+                };
+                Content::Map(fields.iter().map(entry).collect())
+            }
+        };
+        Self { at: place(path), content }
+    }
+
     pub fn to_json(&self) -> Value {
         match &self.content {
             Content::Null => Value::Null,

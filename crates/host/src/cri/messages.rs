@@ -15,6 +15,10 @@ messages! {
     Named { #[prost(string, tag = "1")] name: String, }
     VersionResponse { #[prost(string, tag = "2")] runtime_name: String, #[prost(string, tag = "3")] runtime_version: String, }
     StatusRequest { #[prost(bool, tag = "1")] verbose: bool, }
+    Auth {
+        #[prost(string, tag = "1")] username: String,
+        #[prost(string, tag = "2")] password: String,
+    }
     LinuxConfig { #[prost(int32, tag = "1")] cgroup_driver: i32, }
     SandboxName {
         #[prost(string, tag = "1")] name: String,
@@ -43,7 +47,15 @@ pub struct RuntimeConfigResponse {
     pub linux: Option<LinuxConfig>,
 }
 
-/// A request to pull an image or to look one up, and the answer to the latter.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct PullRequest {
+    #[prost(message, optional, tag = "1")]
+    pub image: Option<Named>,
+    #[prost(message, optional, tag = "2")]
+    pub auth: Option<Auth>,
+}
+
+/// A request to look an image up, and the answer.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Image {
     #[prost(message, optional, tag = "1")]

@@ -1,6 +1,9 @@
 //! The container runtime, which knows what really runs when the API does not.
 
+mod import;
 mod messages;
+
+pub use import::import;
 
 use std::time::{Duration, Instant};
 
@@ -152,10 +155,15 @@ impl Runtime {
         Ok(found.image.is_some())
     }
 
-    pub async fn pull(&self, image: &str) -> Result<()> {
-        self.call("ImageService/PullImage", Image { image: Some(Named { name: image.into() }) }, PULL)
-            .await
-            .map(|Empty {}| ())
+    pub async fn pull(&self, image: &str, login: Option<&kadm_config::Login>) -> Result<()> {
+        let auth = login.map(|it| messages::Auth { username: it.user.clone(), password: it.password.expose().into() });
+        self.call(
+            "ImageService/PullImage",
+            messages::PullRequest { image: Some(Named { name: image.into() }), auth },
+            PULL,
+        )
+        .await
+        .map(|Empty {}| ())
     }
 
     async fn sandboxes(&self) -> Result<Vec<messages::Sandbox>> {

@@ -6,8 +6,9 @@ use super::{Persona, flags};
 use crate::phases::{self, Phase, Step};
 
 const CLUSTER: &str = "config apiserver-advertise-address apiserver-bind-port apiserver-cert-extra-sans cert-dir control-plane-endpoint \
-                       cri-socket discovery-service feature-gates image-repository kubernetes-version node-name patches pod-network-cidr service-cidr \
+                       cri-socket discovery-service feature-gates image-repository kubernetes-version node-name patches pod-network pod-network-cidr profile service-cidr \
                        service-dns-domain";
+const INVENTORY: &str = "inventory node";
 const PRINTING: &str = "output allow-missing-template-keys show-managed-fields";
 const IMAGES: &str = "config feature-gates image-repository kubernetes-version kubeconfig";
 
@@ -54,7 +55,7 @@ fn phase_tree(steps: &[Step], finish: fn(Command) -> Command) -> Command {
 fn init() -> Command {
     let own = "assets certificate-key dry-run ignore-preflight-errors no-self-host output required-pods skip-certificate-key-print \
                skip-phases skip-token-print token token-ttl upload-certs";
-    leaf("init", "Make this machine the first master of a new cluster", &[CLUSTER, own])
+    leaf("init", "Make this machine the first master of a new cluster", &[CLUSTER, INVENTORY, own])
         .subcommand(phase_tree(phases::INIT, |command| command))
 }
 
@@ -62,8 +63,12 @@ fn join() -> Command {
     let endpoint = |command: Command| {
         command.arg(Arg::new("endpoint").value_name("HOST:PORT").help("A master, unless a join string names it"))
     };
-    let lists: Vec<_> =
-        phases::JOIN.iter().flat_map(|step| step.flags).copied().chain(["config output skip-phases"]).collect();
+    let lists: Vec<_> = phases::JOIN
+        .iter()
+        .flat_map(|step| step.flags)
+        .copied()
+        .chain(["config output skip-phases", INVENTORY])
+        .collect();
     endpoint(leaf("join", "Make this machine a node of a cluster", &lists))
         .subcommand(phase_tree(phases::JOIN, endpoint))
 }
@@ -119,7 +124,8 @@ fn etcd() -> Command {
 }
 
 fn phase() -> Command {
-    let command = |phase: Phase| leaf(phase.name(), phase.about(), &[CLUSTER, "dry-run output", phase.flags()]);
+    let command =
+        |phase: Phase| leaf(phase.name(), phase.about(), &[CLUSTER, INVENTORY, "dry-run output", phase.flags()]);
     group("phase", "Run one phase of `init`", Phase::ALL.map(command))
 }
 
@@ -138,6 +144,8 @@ fn token() -> Command {
 
 fn config() -> Command {
     let images = [
+        leaf("import", "Load an archive of images into this machine's runtime", &["cri-socket dry-run output"])
+            .arg(Arg::new("file").value_name("FILE").required(true).help("An OCI archive, or one from `docker save`")),
         leaf("list", "Print the images that a master needs, one a line", &[IMAGES, PRINTING]),
         leaf("pull", "Pull the images that a master needs", &[IMAGES, "cri-socket dry-run output"]),
     ];
@@ -147,7 +155,7 @@ fn config() -> Command {
     let print =
         [defaults("init", "component-configs"), defaults("join", ""), defaults("reset", ""), defaults("upgrade", "")];
     let commands = [
-        group("images", "List or pull the images", images),
+        group("images", "List, pull or import the images", images),
         leaf(
             "migrate",
             "Write a file again in the newest version",
@@ -217,7 +225,15 @@ pub fn command(persona: Persona) -> Command {
         leaf(
             "apply",
             "Move this node, and from a master the cluster, to a changed configuration",
-            &["config dry-run output patches yes"],
+            &["config dry-run output patches yes", INVENTORY],
+        ),
+        leaf(
+            "plan",
+            "Show what each node of an inventory would get, offline",
+            &[
+                INVENTORY,
+                "control-plane-endpoint discovery-service image-repository kubernetes-version no-self-host output pod-network profile",
+            ],
         ),
         upgrade(),
         etcd(),

@@ -52,8 +52,12 @@ impl Subject {
             (Some(record), _) => record,
             (None, Some(master)) => Record { finished: true, role: Role::Master(master.into()) },
             (None, None) => {
-                let worker =
-                    WorkerRecord { cluster: stored.clone(), node: adopt::node(files).await?, proxy_port: None };
+                let worker = WorkerRecord {
+                    cluster: stored.clone(),
+                    node: adopt::node(files).await?,
+                    proxy_port: None,
+                    etcd_address: None,
+                };
                 Record { finished: true, role: Role::Worker(worker.into()) }
             }
         };
@@ -101,7 +105,7 @@ impl Subject {
 
     /// The move of each component. A workload is the cluster's, so it starts from the stored configuration.
     pub async fn moves(&self, run: &Run, new: &Record) -> Result<Vec<Move>> {
-        let (Some(old), Some(new)) = (self.record.master(), new.master()) else { return Ok(Vec::new()) };
+        let (Some(old), Some(new)) = (&self.record.member(), new.member()) else { return Ok(Vec::new()) };
         let mut moves = Vec::new();
         for component in new.master.components() {
             let mut before = old.master.clone();

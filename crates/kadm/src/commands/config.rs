@@ -9,8 +9,8 @@ use serde_json::json;
 use crate::{session::Session, settings};
 
 async fn cluster(session: &mut Session) -> Result<(Documents, Cluster)> {
-    let kinds = [Kind::Init, Kind::Cluster];
-    let documents = settings::load(session, &settings::input(&session.args, &kinds)?, &kinds)?;
+    let kinds = [Kind::Init, Kind::Cluster, Kind::Kadm];
+    let documents = settings::load(session, &settings::input(session, &kinds)?, &kinds)?;
     let facts = Facts { kubelet_version: facts::kubelet_version().await, ..Facts::default() };
     let version = documents.version(&facts)?;
     Release::caveat(&version).iter().for_each(|caveat| session.run.warn(caveat));
@@ -35,6 +35,19 @@ pub async fn pull_images(session: &mut Session) -> Result<()> {
     let images = images::all(&cluster);
     session.phase("config/images", kadm_preflight::pull_images(&session.run, &node, images.clone())).await?;
     session.console.result("", json!({"images": images}));
+    Ok(())
+}
+
+pub async fn import_images(session: &mut Session) -> Result<()> {
+    let archive = session.args.required("file")?.to_owned();
+    if !session.run.files.is_file(&archive) {
+        return Err(Error::input(format!("{archive} is not a file")));
+    }
+    let documents = settings::load(session, &settings::input(session, &[Kind::Init])?, &[Kind::Init])?;
+    let given = documents.init.node_registration.cri_socket.as_ref();
+    let socket = documents.cri_socket(Kind::Init, given, &facts::gather(given).await)?;
+    session.phase("config/images", session.run.apply(kadm_engine::Step::Imported(socket, archive.clone()))).await?;
+    session.conclude(&format!("The images in {archive} are loaded.\n"), json!({"file": archive}));
     Ok(())
 }
 

@@ -62,8 +62,9 @@ pub fn closing_words(
     whole: bool,
     invitation: Option<&Invitation>,
     key: Option<&CertificateKey>,
-    masters_may_join: bool,
+    cluster: &kadm_config::Cluster,
 ) -> String {
+    let masters_may_join = cluster.config.control_plane_endpoint.is_some();
     let mut text = String::new();
     if whole {
         // Scripts search kubeadm's output for this sentence.
@@ -72,12 +73,11 @@ pub fn closing_words(
         } else {
             "The control plane is up."
         };
-        text += &format!(
-            "\n{done}\n\nTo use the cluster as root:\n\n  export KUBECONFIG={}\n\n\
-             Nodes stay NotReady until the cluster has a pod network. Install one with `kubectl apply`:\n\
-             https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n",
-            layout::ADMIN_CONF
-        );
+        text += &format!("\n{done}\n\nTo use the cluster as root:\n\n  export KUBECONFIG={}\n\n", layout::ADMIN_CONF);
+        if !cluster.has_builtin_network() {
+            text += "Nodes stay NotReady until the cluster has a pod network. Install one with `kubectl apply`:\n\
+                     https://kubernetes.io/docs/concepts/cluster-administration/addons/\n\n";
+        }
     }
     let Some(invitation) = invitation else {
         return text

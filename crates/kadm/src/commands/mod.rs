@@ -10,6 +10,7 @@ mod init;
 mod invitation;
 mod join;
 mod node;
+mod plan;
 mod render;
 mod renew;
 mod reset;
@@ -30,6 +31,10 @@ const OUTPUT_VERSION: &str = "output.kubeadm.k8s.io/v1alpha3";
 pub async fn run(session: &mut Session) -> Result<Outcome> {
     session.console.check_format(&session.args)?;
     let path = session.args.path.clone();
+    if path == ["plan"] {
+        return plan::run(session).map(|()| Outcome::Done);
+    }
+    session.located = crate::inventory::Located::read(session).await?;
     match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["status"] => return status::run(session).await,
         ["init"] => init::run(session, init::Selection::Whole).await,
@@ -69,6 +74,7 @@ pub async fn run(session: &mut Session) -> Result<Outcome> {
         ["token", "delete"] => token::delete(session).await,
         ["token", "generate"] => token::generate(session),
         ["token", "list"] => token::list(session).await,
+        ["config", "images", "import"] => config::import_images(session).await,
         ["config", "images", "list"] => config::list_images(session).await,
         ["config", "images", "pull"] => config::pull_images(session).await,
         ["config", "migrate"] => config::migrate(session).await,

@@ -41,7 +41,7 @@ fn specs(root: &Files, master: &Master) -> Result<(Vec<Pod>, Workloads)> {
 
 pub async fn run(session: &mut Session) -> Result<()> {
     let out = PathBuf::from(session.args.required("out")?);
-    let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
+    let documents = settings::load(session, &settings::input(session, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
     let mut master = settings::master(session, &documents, None, VersionNeed::Exact).await?;
     // The proxy of the machine that renders is no business of the node's.
     master.node.surroundings.proxy_environment.clear();
@@ -55,6 +55,8 @@ pub async fn run(session: &mut Session) -> Result<()> {
         inner.apply(kadm_certs::kubeconfigs(root, &master, all, layout::KUBERNETES_DIR, false, now())?).await?;
         let (pods, workloads) = specs(root, &master)?;
         inner.apply(kadm_manifests::plan(&master, &pods)).await?;
+        let holder = kadm_manifests::supplies::Holder::Beginner;
+        inner.apply(kadm_manifests::supplies::plan(root, &master.cluster, &master.node, holder)?).await?;
         let record = MasterRecord {
             tokens: documents.init.bootstrap_tokens.clone(),
             skipped: documents.init.skip_phases.clone(),
@@ -92,8 +94,15 @@ impl Assets {
             .into_iter()
             .map(|text| text.parse().map_err(|error| Error::input(format!("--required-pods: {error}"))));
         let required: Vec<_> = required.collect::<Result<_>>()?;
+        let addons =
+            session.located.as_ref().map(|it| crate::inventory::addons(&it.inventory)).transpose()?.unwrap_or_default();
         let Some(folder) = session.args.text("assets").map(Path::new) else {
-            return Ok(Self { given: !required.is_empty(), required, ..Self::default() });
+            return Ok(Self {
+                given: !(required.is_empty() && addons.is_empty()),
+                required,
+                manifests: addons,
+                ..Self::default()
+            });
         };
         if !Files::default().is_folder(folder) {
             return Err(Error::input(format!("--assets: {} is not a folder", folder.display())));
@@ -107,6 +116,7 @@ impl Assets {
             manifests: assets::read(&Files::default(), folder, &own)?,
             ..Self::default()
         };
+        assets.manifests.extend(addons);
         if let Some(rendered) = record.as_ref().and_then(Record::master) {
             if settings::is_given(&session.args) {
                 return Err(Error::input(format!("{} holds its own configuration", folder.display()))
@@ -140,6 +150,8 @@ impl Assets {
             }
         }
         kadm_certs::check(&root, master, &|_| true, now())?;
+        master.node.supplies.logins =
+            kadm_config::Logins::parse(&root.read(layout::KUBELET_LOGINS)?.unwrap_or_default());
         master.node.surroundings.host_name = kadm_host::facts::host_name();
         master.node.surroundings.systemd_resolved = Files::default().exists("/run/systemd/resolve/resolv.conf");
         self.rendered = Some((record, root));
@@ -160,9 +172,12 @@ impl Assets {
 
     fn credential_paths(&self) -> Result<Vec<String>> {
         let Some((MasterRecord { master, .. }, root)) = &self.rendered else { return Ok(Vec::new()) };
-        let pki =
-            [root.list(master.cluster.config.certificates_dir.as_path())?, root.list(master.cluster.pki("etcd"))?]
-                .concat();
+        let pki = [
+            root.list(master.cluster.config.certificates_dir.as_path())?,
+            root.list(master.cluster.pki("etcd"))?,
+            root.list(layout::SUPPLY_DIR)?,
+        ]
+        .concat();
         let mut paths: Vec<_> =
             pki.into_iter().filter(|path| root.is_file(path)).map(|path| path.display().to_string()).collect();
         paths.sort_by_key(|path| !path.ends_with(".key"));
@@ -183,14 +198,14 @@ impl Assets {
 
     /// The rendered keys, certificates and kubeconfigs that the node lacks.
     pub fn credentials(&self) -> Result<Plan> {
-        let Some((_, root)) = &self.rendered else { return Ok(Plan::default()) };
+        let Some((record, root)) = &self.rendered else { return Ok(Plan::default()) };
         let missing =
             self.credential_paths()?.into_iter().filter(|path| !Files::default().exists(path) && root.exists(path));
         let copy = |path: String| {
             let mode = if path.ends_with(".crt") { Mode::Public } else { Mode::Private };
             Ok(Step::File { content: root.read_input(&path)?, path, mode, secret: true })
         };
-        missing.map(copy).collect()
+        Ok(missing.map(copy).collect::<Result<Plan>>()?.tightened(&record.master.cluster))
     }
 
     /// The folder's own static pods, with their edits, in place of those that the configuration gives.

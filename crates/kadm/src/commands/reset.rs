@@ -19,11 +19,11 @@ use crate::{
 };
 
 const PEER_DEADLINE: Duration = Duration::from_secs(3);
-const BY_HAND: &str = "if this master had peers, run `kadm node remove` for it on one of them";
-const LEFT_ALONE: &str = "The pod network's files in /etc/cni/net.d, kube-proxy's firewall rules and your own kubeconfigs were left alone.\n";
+const BY_HAND: &str = "if its cluster goes on, run `kadm node remove` for this machine on a master";
+const LEFT_ALONE: &str = "Another pod network's files in /etc/cni/net.d, kube-proxy's firewall rules and your own kubeconfigs were left alone.\n";
 
 pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
-    let documents = settings::load(session, &settings::input(&session.args, &[Kind::Reset])?, &[Kind::Reset])?;
+    let documents = settings::load(session, &settings::input(session, &[Kind::Reset])?, &[Kind::Reset])?;
     let wanted = &documents.reset;
     let steps = only.map_or_else(|| phases::all_but(phases::RESET, &wanted.skip_phases), Ok)?;
     let ignored = [session.args.list("ignore-preflight-errors"), wanted.ignore_preflight_errors.clone()].concat();
@@ -45,7 +45,11 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
         tmp_dir: wanted.cleanup_tmp_dir == Some(true),
     };
     let cleans_up = steps.iter().any(|step| step.work == Work::CleanUp);
-    let master = if steps.iter().any(|step| step.work != Work::Preflight) { departing(session, record.as_ref()).await } else { None };
+    let master = if steps.iter().any(|step| step.work != Work::Preflight) {
+        departing(session, record.as_ref()).await
+    } else {
+        None
+    };
     let peer = match &master {
         Some(master) => peer(run, master).await,
         None => None,
@@ -106,7 +110,7 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
 /// This machine as a master, if it is one. A cluster that is broken is the usual reason for a reset, so nothing fails here.
 async fn departing(session: &Session, record: Option<&Record>) -> Option<Master> {
     if record.is_some() || adopt::check_is_master(&session.run.files).is_err() {
-        return Some(record?.master()?.master.clone());
+        return Some(record?.member()?.master);
     }
     let warn = |error: Error| session.run.warn(format!("{}; {BY_HAND}", error.0.message));
     this::adopted(session).await.map_err(warn).ok().map(|record| record.master)
@@ -123,7 +127,7 @@ async fn leave(run: &Run, master: &Master, peer: Option<&Api>, hints: &[String])
         // A member that stayed in etcd would do more harm than a name that stays in a list.
         Some(peer) => delist(run, peer, master).await.unwrap_or_else(warn),
         None if quorum.as_ref().is_some_and(|quorum| quorum.voters().count() > 1) => {
-            run.note(format!("this master's Node stays in the cluster; {BY_HAND}"));
+            run.note(format!("this machine's Node stays in the cluster; {BY_HAND}"));
         }
         None => {}
     }
@@ -136,7 +140,8 @@ async fn leave(run: &Run, master: &Master, peer: Option<&Api>, hints: &[String])
 async fn delist(run: &Run, peer: &Api, master: &Master) -> Result<()> {
     // Another machine may have taken the name of a master that was removed while it was dead.
     let node = peer.get::<Value>(&Locator::node(&master.node.name).path()).await?;
-    let is_own = node.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| network::addresses().contains(it)));
+    let is_own =
+        node.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| network::addresses().contains(it)));
     reset::stop_serving(run, &master.node.cri_socket).await.unwrap_or_else(|error| run.warn(error.0.message));
     if is_own { super::node::delist(run, peer, master, &master.node.name, &[master.api.ip()]).await } else { Ok(()) }
 }

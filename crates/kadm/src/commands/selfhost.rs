@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub async fn run(session: &mut Session) -> Result<()> {
-    let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
+    let documents = settings::load(session, &settings::input(session, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
     session.lock()?;
     let (run, undo) = (&session.run, session.args.is_on("undo"));
     let mut record = match this::recorded(session)? {

@@ -39,7 +39,7 @@ fn client(session: &Session, config: &Kubeconfig) -> Result<Api> {
 }
 
 pub async fn create(session: &mut Session) -> Result<()> {
-    let mut input = settings::input(&session.args, &[Kind::Init])?;
+    let mut input = settings::input(session, &[Kind::Init])?;
     if let Some(text) = session.args.text("value") {
         let token: Token = text.parse()?;
         input.set(Kind::Init, "bootstrapTokens.0.token", "token", Override::One(token.expose()));

@@ -57,7 +57,7 @@ impl Console {
         let path = args.path();
         let reports = matches!(
             path[..],
-            ["status" | "version"]
+            ["plan" | "status" | "version"]
                 | ["token", "list" | "create"]
                 | ["config", "images", "list"]
                 | ["certs", "check-expiration"]

@@ -34,7 +34,12 @@ impl Kit {
         let is_shared = |path: &String| {
             is_external || ["ca.crt", "ca.key", "/sa.key", "/sa.pub"].iter().any(|end| path.ends_with(end))
         };
-        for path in certificates::paths(master).into_iter().filter(is_shared).chain(manifest::inputs(files, master)?) {
+        for path in certificates::paths(master)
+            .into_iter()
+            .filter(is_shared)
+            .chain(manifest::inputs(files, master)?)
+            .chain([kadm_config::layout::KUBELET_LOGINS.into()])
+        {
             if let Some(content) = files.read(&path)? {
                 kit.files.insert(path.parse()?, STANDARD.encode(content));
             }

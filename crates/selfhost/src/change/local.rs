@@ -11,7 +11,6 @@ use kadm_engine::{
     cause::Lookout,
     connect::Probe,
     known_good::KnownGood,
-    quorum::{Quorum, Seat},
 };
 use kadm_host::{Mode, cri::Origin};
 
@@ -75,12 +74,6 @@ pub async fn carry_out(mover: &Mover<'_>, moves: &[Move]) -> Result<()> {
         false => standbys::take_over(run, master, &covered, "a change", shares_port).await?,
     };
     let is_etcd = moves.iter().any(|it| it.component() == Component::Etcd);
-    if is_etcd
-        && let Ok(quorum) = Quorum::survey(&run.files, master, &[]).await
-        && let Some(own) = quorum.own(master)
-    {
-        quorum.step_down(run, &own.member).await.unwrap_or_else(|error| run.warn(error.0.message));
-    }
 
     let (mut plan, mut pods) = (Plan::default(), Vec::new());
     for it in moves {
@@ -94,7 +87,7 @@ pub async fn carry_out(mover: &Mover<'_>, moves: &[Move]) -> Result<()> {
         pods.push(pod);
     }
     let start = kadm_host::now();
-    let is_new = run.apply(plan).await?;
+    let is_new = if is_etcd { super::member::replace(mover, plan).await } else { run.apply(plan).await }?;
     for pod in pods {
         let written = run.files.changed(pod.component().manifest_path()).unwrap_or(start);
         let since = if is_new { start } else { written };
@@ -102,7 +95,7 @@ pub async fn carry_out(mover: &Mover<'_>, moves: &[Move]) -> Result<()> {
         wait_for_new(mover, &pod, since, &mut lookout).await?;
     }
     drop(hold);
-    if is_etcd { wait_for_etcd(mover).await } else { Ok(()) }
+    if is_etcd { super::member::wait_until_used(mover).await } else { Ok(()) }
 }
 
 /// Waits until a process that has started since `since` is healthy.
@@ -115,17 +108,6 @@ pub async fn wait_for_new(mover: &Mover<'_>, pod: &Pod, since: Timestamp, lookou
             return Ok(Progress::Pending("it has not started".into()));
         }
         Ok(Progress::of(Probe::of(&run.files, pod)?.thorough().await))
-    })
-    .await
-}
-
-async fn wait_for_etcd(Mover { run, master, limit, .. }: &Mover<'_>) -> Result<()> {
-    run.wait("the API server to reach etcd", *limit, async || {
-        let quorum = Quorum::survey(&run.files, master, &[]).await;
-        if !quorum.is_ok_and(|quorum| quorum.own(master).is_some_and(Seat::is_healthy)) {
-            return Ok(Progress::Pending("this member has no leader".into()));
-        }
-        Ok(Progress::of(Probe::at(&run.files, Component::ApiServer, &master.local_endpoint().url())?.thorough().await))
     })
     .await
 }

@@ -2,6 +2,7 @@
 
 mod hosted;
 mod local;
+mod member;
 
 use std::time::Duration;
 
@@ -51,6 +52,26 @@ impl Move {
         self.before.image() != self.wanted.image()
     }
 
+    /// Whether the program itself would run as it does now, though its pod may be written another way.
+    pub fn is_cosmetic(&self) -> bool {
+        let process = |pod: &Pod| {
+            let own = ["image", "command", "args", "env", "resources", "volumeMounts"]
+                .map(|key| pod.container()[key].clone());
+            (own, pod.json()["spec"]["volumes"].clone())
+        };
+        process(&self.before) == process(&self.wanted) && !self.restart
+    }
+
+    /// Has the component restart if it reads one of these files, which are about to change.
+    pub fn expect_changed(&mut self, run: &Run, master: &Master, paths: &[&str]) -> Result<()> {
+        let inputs = known_good::inputs(&run.files, master, &self.live)?.into_iter();
+        let coming: Vec<_> =
+            inputs.filter(|it| paths.contains(&it.as_str()) && !self.changed_files.contains(it)).collect();
+        self.restart |= !coming.is_empty();
+        self.changed_files.extend(coming);
+        Ok(())
+    }
+
     pub fn is_needed(&self) -> bool {
         self.before != self.wanted || self.restart
     }
@@ -90,7 +111,11 @@ pub async fn survey(run: &Run, api: &Api, record: &MasterRecord, old: &Pod, new:
             || Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm recover`");
         ([old, new].map(|pod| pod.json().clone()), manifest::of(files, component)?.ok_or_else(missing)?.json().clone())
     };
-    let merged = merge(&sides[0], &live, &sides[1]);
+    let mut merged = merge(&sides[0], &live, &sides[1]);
+    // An upgrade does not restart etcd just to give its probes' port a name.
+    merged.edits.retain(|edit| {
+        component != Component::Etcd || !(edit.path.ends_with("Get.port") || edit.path.ends_with(".ports"))
+    });
     let before =
         if merged.wanted == merged.live { merge(&sides[1], &live, &sides[0]).wanted } else { merged.live.clone() };
     let pod =
@@ -126,8 +151,12 @@ pub struct Mover<'a> {
 impl Mover<'_> {
     /// Moves etcd, then the API server, then the other two together. After a failure all are as they were.
     pub async fn carry_out(&self, moves: &[Move]) -> Result<()> {
-        let needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        let mut needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
         local::prepare(self, &needed).await?;
+        // The last change may have been proven only now.
+        for it in needed.iter_mut().filter(|it| it.live == it.before) {
+            it.proven = KnownGood::load(&self.run.files, it.component()).unwrap_or_default();
+        }
         let mut done = 0;
         for stage in stages(&needed) {
             done += stage.len();

@@ -21,6 +21,9 @@ struct Change<'a> {
     subject: &'a Subject,
     new: Record,
     certificates: Plan,
+    /// The files of a profile or an inventory, and the kubelet's logins.
+    supplies: Plan,
+    has_new_logins: bool,
     moves: Vec<Move>,
     kubelet: Plan,
     addons: Vec<Vec<addons::Move>>,
@@ -29,18 +32,27 @@ struct Change<'a> {
 pub async fn run(session: &mut Session) -> Result<()> {
     session.lock()?;
     let subject = Subject::find(session).await?;
-    let new = wanted::record(session, &subject).await?;
-    let run = &session.run;
-    let change = Change::survey(run, &subject, new).await?;
-    let shown = change.describe(run)?;
+    let logins = kadm_discovery::registries::download(&subject.api).await?;
+    let new = wanted::record(session, &subject, &logins).await?;
+    let manifests =
+        session.located.as_ref().filter(|_| new.master().is_some()).map(|it| crate::inventory::addons(&it.inventory));
+    let (run, manifests) = (&session.run, manifests.transpose()?.unwrap_or_default());
+    let change = Change::survey(run, &subject, new, &logins).await?;
+    let patience = subject.record.node().timeouts.api_call.0;
+    let stale = kadm_addons::assets::differing(run, &subject.api, &manifests).await;
+    let shown = change.describe(run)? + &section("The inventory's add-ons", "", stale.iter().map(ToString::to_string));
     session.console.show("difference", &shown);
-    let changed = change.is_needed();
+    let changed = change.is_needed() || !stale.is_empty();
     let mut others = Vec::new();
     if changed {
         change::confirm(session, session.args.is_on("yes"), "yes", "Make these changes?")?;
     }
     if changed && !run.dry_run {
-        others = session.phase("apply", change.carry_out(run)).await?;
+        let work = async {
+            let others = change.carry_out(run).await?;
+            kadm_addons::assets::create(run, &subject.api, &manifests, patience).await.map(|()| others)
+        };
+        others = session.phase("apply", work).await?;
     } else if change.new.master().is_some() {
         others = subject.tell_others(run, COMMAND, |_| false).await?;
     }
@@ -52,21 +64,31 @@ pub async fn run(session: &mut Session) -> Result<()> {
 }
 
 impl<'a> Change<'a> {
-    async fn survey(run: &Run, subject: &'a Subject, new: Record) -> Result<Self> {
-        let (moves, kubelet) = (subject.moves(run, &new).await?, change::kubelet_files(run, &new)?);
+    async fn survey(run: &Run, subject: &'a Subject, new: Record, logins: &kadm_config::Logins) -> Result<Self> {
+        let (mut moves, kubelet) = (subject.moves(run, &new).await?, change::kubelet_files(run, &new)?);
         let (mut certificates, mut addons) = (Plan::default(), Vec::new());
-        if let (Some(old), Some(new)) = (subject.record.master(), new.master()) {
+        use kadm_manifests::supplies::{self, Holder};
+        let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
+        let supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
+        if let (Some(old), Some(new)) = (subject.record.member(), new.member()) {
             certificates = kadm_certs::renewal::follow(&run.files, &old.master, &new.master, now())?;
+            let coming: Vec<_> = supplies.changes(&run.files)?.iter().map(|it| it.path).collect();
+            moves.iter_mut().try_for_each(|it| it.expect_changed(run, &new.master, &coming))?;
+        }
+        if let (Some(old), Some(new)) = (subject.record.master(), new.master()) {
             let before = Master { cluster: subject.stored.clone(), ..old.master.clone() };
             for objects in [kube_proxy::objects, coredns::objects] {
                 addons.push(addons::survey(&subject.api, &objects(&before)?, &objects(&new.master)?).await?);
             }
         }
-        Ok(Self { subject, new, certificates, moves, kubelet, addons })
+        let supplies = if supplies.changes(&run.files)?.is_empty() { Plan::default() } else { supplies };
+        let has_new_logins = new.node().supplies.logins != *logins;
+        Ok(Self { subject, new, certificates, supplies, has_new_logins, moves, kubelet, addons })
     }
 
     fn is_needed(&self) -> bool {
-        !(self.certificates.0.is_empty() && self.kubelet.0.is_empty())
+        !(self.certificates.0.is_empty() && self.kubelet.0.is_empty() && self.supplies.0.is_empty())
+            || self.has_new_logins
             || self.moves.iter().any(Move::is_needed)
             || self.addons.iter().flatten().any(addons::Move::is_needed)
             || self.changes_cluster()
@@ -80,7 +102,8 @@ impl<'a> Change<'a> {
     /// How this node's record changes.
     fn own_difference(&self) -> String {
         let own = |it: &Record| {
-            let cluster = it.master().map(|_| json!([it.cluster().config, it.cluster().kadm]));
+            let cluster =
+                it.member().map(|member| json!([it.cluster().config, it.cluster().kadm, {"runs": member.master.runs}]));
             yaml::write(&json!({"node": crate::settings::node_substance(it.node()), "cluster": cluster}))
         };
         difference(&own(&self.subject.record), &own(&self.new))
@@ -98,10 +121,25 @@ impl<'a> Change<'a> {
         let reissued =
             self.certificates.changes(&run.files)?.into_iter().map(|it| format!("{} gets other names", it.path));
         text += &section("Certificates", "", reissued);
+        let written = self.supplies.changes(&run.files)?.into_iter().map(|it| format!("{} is written", it.path));
+        text += &section(
+            "Files",
+            "",
+            written.chain(self.has_new_logins.then(|| "the registries' logins are stored".into())),
+        );
         text.extend(self.moves.iter().map(|it| change::describe(it, 2)));
         for it in self.kubelet.changes(&run.files)? {
             let [old, new] = [it.old.as_deref().unwrap_or_default(), it.new].map(String::from_utf8_lossy);
-            text += &section(it.path, &difference(&old, &new), []);
+            // The first line of the flags' file has the flags, and the others may hold secrets.
+            let shown = |text: &str| {
+                if it.path == layout::KUBELET_FLAGS {
+                    text.split_inclusive('\n').take(1).collect()
+                } else {
+                    text.to_owned()
+                }
+            };
+            let lines = difference(&shown(&old), &shown(&new));
+            text += &section(it.path, &lines, lines.is_empty().then(|| "its variables change".into()));
         }
         for it in self.addons.iter().flatten().filter(|it| it.is_needed()) {
             let edits = it.edits.iter().map(|edit| format!("edit: {edit}"));
@@ -114,9 +152,11 @@ impl<'a> Change<'a> {
     async fn carry_out(&self, run: &Run) -> Result<Vec<String>> {
         let (subject, api) = (self.subject, &self.subject.api);
         subject.bring_agent(run, &self.new).await?;
-        let Some(master) = self.new.master().map(|record| &record.master) else {
+        let old_supplies = self.supplies.inverse(&run.files)?;
+        run.apply(self.supplies.clone()).await?;
+        let Some(master) = &self.new.member().map(|record| record.master) else {
             self.restart_kubelet(run, &self.kubelet).await?;
-            return subject.remember(run, &self.new).await.map(|()| Vec::new());
+            return self.finish(run).await.map(|()| Vec::new());
         };
         let mover = Mover { run, api, master, limit: master.node.timeouts.control_plane.0 };
         let (old_certificates, old_kubelet) =
@@ -137,8 +177,19 @@ impl<'a> Change<'a> {
             }
         };
         if let Err(error) = changed.await {
-            return run.apply(old_certificates).await.and(Err(error));
+            return run.apply(Plan([old_certificates.0, old_supplies.0].concat())).await.and(Err(error));
         }
+        if self.new.master().is_none() {
+            return self.finish(run).await.map(|()| Vec::new());
+        }
+        if let Some(old) = subject
+            .record
+            .master()
+            .filter(|old| old.master.own_etcd().is_some() && master.runs == kadm_config::Runs::ControlPlane)
+        {
+            kadm_lifecycle::membership::retire(run, &old.master).await?;
+        }
+        kadm_discovery::roster::relabel(run, api, &master.cluster).await?;
         if master.node.registration.taints != subject.record.node().registration.taints {
             node::mark(run, api, master).await?;
         }
@@ -147,12 +198,28 @@ impl<'a> Change<'a> {
         }
         // The marks come first: once the configuration is stored, a second run would not know who lacks it.
         let others = subject
-            .tell_others(run, COMMAND, |node| concern(&subject.stored, node) != concern(&master.cluster, node))
+            .tell_others(run, COMMAND, |node| {
+                self.has_new_logins || concern(&subject.stored, node) != concern(&master.cluster, node)
+            })
             .await?;
         if self.changes_cluster() {
             run.apply_to(api, stored::changed(api, &master.cluster).await?).await?;
         }
-        subject.remember(run, &self.new).await.map(|()| others)
+        if self.has_new_logins {
+            run.apply_to(api, kadm_discovery::registries::upload(&master.node.supplies.logins)).await?;
+        }
+        self.finish(run).await.map(|()| others)
+    }
+
+    async fn finish(&self, run: &Run) -> Result<()> {
+        let (Subject { api, record, .. }, new) = (self.subject, self.new.node());
+        if new.registration.kubelet_extra_args != record.node().registration.kubelet_extra_args {
+            node::relabel(run, api, new).await?;
+        }
+        if new.annotations != record.node().annotations {
+            node::annotate(run, api, self.new.cluster(), new).await?;
+        }
+        self.subject.remember(run, &self.new).await
     }
 
     /// Restarts the kubelet with other files, and with its old ones again if it does not come up.
@@ -191,6 +258,10 @@ fn concern(cluster: &Cluster, node: &Value) -> Value {
         (config.api_server.cert_sans, config.controller_manager, config.scheduler) =
             (sans, Default::default(), Default::default());
     }
-    let masters = json!([config, cluster.kadm.snapshots, cluster.kadm.discovery_service]);
-    json!([cluster.kubelet.0, has(layout::CONTROL_PLANE_LABEL).then_some(masters)])
+    let masters = json!([config, cluster.kadm.snapshots, cluster.kadm.discovery_service, cluster.kadm.node_labels]);
+    json!([
+        cluster.kubelet.0,
+        has(layout::CONTROL_PLANE_LABEL).then_some(masters),
+        has(layout::ETCD_LABEL).then_some(&config.etcd)
+    ])
 }

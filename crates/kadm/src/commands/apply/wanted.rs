@@ -8,8 +8,9 @@ use crate::{commands::change::Subject, session::Session, settings};
 
 const KINDS: [Kind; 6] = [Kind::Init, Kind::Cluster, Kind::Join, Kind::Kubelet, Kind::Proxy, Kind::Kadm];
 
-pub async fn record(session: &mut Session, subject: &Subject) -> Result<Record> {
-    let documents = settings::load(session, &settings::input(&session.args, &[])?, &KINDS)?;
+/// `logins` are the cluster's present ones.
+pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_config::Logins) -> Result<Record> {
+    let documents = settings::load(session, &settings::input(session, &[])?, &KINDS)?;
     let (old, stored) = (&subject.record, &subject.stored);
     let facts = Facts {
         addresses: old.master().map(|it| it.master.api.ip()).into_iter().collect(),
@@ -18,14 +19,24 @@ pub async fn record(session: &mut Session, subject: &Subject) -> Result<Record> 
         cgroup_driver: stored.kubelet.cgroup_driver(),
         surroundings: old.node().surroundings.clone(),
     };
-    let (mut cluster, node) = (stored.clone(), node(session, &documents, old, &facts)?);
+    let (mut cluster, mut node) = (stored.clone(), node(session, &documents, old, &facts)?);
+    let gives_logins = documents.has(Kind::Kadm) && old.master().is_some();
+    node.supplies.logins =
+        if gives_logins { kadm_config::Logins::of(&documents.kadm.registries) } else { logins.clone() };
     match old.master() {
         Some(record) if documents.has(Kind::Cluster) => {
             let mut documents = documents.clone();
             if !documents.has(Kind::Kadm) {
                 documents.kadm = stored.kadm.clone();
             }
-            if record.joined {
+            // These are usually given as flags, and only to `init`.
+            let kadm = &mut documents.kadm;
+            (kadm.profile, kadm.pod_network) =
+                (kadm.profile.or(stored.kadm.profile), kadm.pod_network.or(stored.kadm.pod_network));
+            if documents.placement.is_some() {
+                kadm.discovery_service = stored.kadm.discovery_service;
+                documents.cluster.control_plane_endpoint.clone_from(&stored.config.control_plane_endpoint);
+            } else if record.joined {
                 documents.init = Default::default();
             }
             let own = &mut documents.init.local_api_endpoint;
@@ -45,6 +56,7 @@ pub async fn record(session: &mut Session, subject: &Subject) -> Result<Record> 
                 cluster.proxy = stored.proxy.clone();
             }
         }
+        None if documents.placement.is_some() => {}
         _ if [Kind::Cluster, Kind::Kubelet, Kind::Proxy, Kind::Kadm].into_iter().any(|kind| documents.has(kind)) => {
             let remedy = match old.master() {
                 Some(_) => "give the whole file, with its ClusterConfiguration",
@@ -55,7 +67,34 @@ pub async fn record(session: &mut Session, subject: &Subject) -> Result<Record> 
         _ => {}
     }
     check(old, stored, &cluster, &node)?;
-    Ok(subject.with(session, cluster, node))
+    let mut new = subject.with(session, cluster, node);
+    if let Some(placement) = &documents.placement {
+        follow_role(session, &mut new, placement.runs).await?;
+    }
+    Ok(new)
+}
+
+/// The one change of role that a node can make is the first master's, when it gives up its etcd member.
+async fn follow_role(session: &Session, record: &mut Record, wanted: Option<kadm_config::Runs>) -> Result<()> {
+    use kadm_config::Runs::{Both, ControlPlane, Founder};
+    let present = record.member().map(|record| record.master.runs);
+    match (&mut record.role, present, wanted) {
+        (kadm_engine::record::Role::Master(it), Some(Founder), Some(ControlPlane)) => {
+            match kadm_lifecycle::membership::can_retire(&session.run.files, &it.master).await {
+                true => it.master.runs = ControlPlane,
+                false => {
+                    session.run.warn("this master keeps its etcd member, since etcd could not go on without it yet")
+                }
+            }
+        }
+        (kadm_engine::record::Role::Master(it), Some(Founder), Some(Both)) => it.master.runs = Both,
+        _ if present == wanted => {}
+        _ => {
+            return Err(Error::input("the inventory gives this node other roles than it has")
+                .remedy("reset it, and join it again"));
+        }
+    }
+    Ok(())
 }
 
 /// This node's own settings: from the kind of document that made it, if the file has one.
@@ -64,17 +103,21 @@ fn node(session: &Session, documents: &Documents, old: &Record, facts: &Facts) -
     let (kind, source) =
         if is_first { (Kind::Init, &documents.init.patches) } else { (Kind::Join, &documents.join.patches) };
     let mut node = old.node().clone();
-    if documents.has(kind) {
+    let is_placed = documents.placement.is_some();
+    if documents.has(kind) || is_placed {
         node = documents.node(kind, facts, settings::patches(session, source)?)?;
-        if !documents.gave(kind, "nodeRegistration.name") {
+        if is_placed {
+            node.registration.ignore_preflight_errors.clone_from(&old.node().registration.ignore_preflight_errors);
+        } else if !documents.gave(kind, "nodeRegistration.name") {
             node.name = old.node().name.clone();
         }
     } else if documents.has(Kind::Init) || documents.has(Kind::Join) {
         session.run.warn(format!("this node's own settings stay, since only a {} gives them", kind.name()));
     }
     if let Some(directory) = session.args.text("patches") {
-        node.patches =
+        let patches =
             settings::patches(session, &kadm_config::documents::PatchSource { directory: Some(directory.into()) })?;
+        node.patches = if is_placed { documents.node(kind, facts, patches)?.patches } else { patches };
     }
     Ok(node)
 }
@@ -119,6 +162,22 @@ fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static s
             "controlPlaneEndpoint",
             json!(config.control_plane_endpoint),
             "every node's kubeconfig names it; certSANs can add a name",
+        ),
+        ("profile", json!(cluster.kadm.profile), "pods and nodes were admitted under it"),
+        ("podNetwork", json!(cluster.kadm.pod_network), "running pods have their addresses from it"),
+        ("dnsAddress", json!(cluster.dns_address()), "running pods use it"),
+        (
+            "encryption with a key of kadm's",
+            json!(
+                config.api_server.extra_args.get("encryption-provider-config")
+                    == Some(kadm_config::supplies::ENCRYPTION)
+            ),
+            "all masters must have a key before one writes with it",
+        ),
+        (
+            "node-ip",
+            json!(node.registration.kubelet_extra_args.get("node-ip").filter(|_| !node.annotations.is_empty())),
+            "reset the node, and join it again",
         ),
         ("certificatesDir", json!(config.certificates_dir), "the keys are there"),
         ("etcd.local.dataDir", json!(etcd.map(|it| &it.data_dir)), "the cluster's data is there"),

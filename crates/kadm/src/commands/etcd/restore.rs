@@ -40,7 +40,7 @@ struct Heir {
 
 pub async fn run(session: &mut Session) -> Result<()> {
     let path = session.args.required("file")?.to_owned();
-    let documents = settings::load(session, &settings::input(&session.args, &[Kind::Init])?, &[Kind::Init])?;
+    let documents = settings::load(session, &settings::input(session, &[Kind::Init])?, &[Kind::Init])?;
     session.lock()?;
     let (run, files) = (&session.run, &session.run.files);
     let stored = Record::load(files)?;
@@ -57,7 +57,10 @@ pub async fn run(session: &mut Session) -> Result<()> {
         if settings::is_given(&session.args) {
             return Err(Error::input("this machine is a master already, and keeps its name and address"));
         }
-        let record = this::recorded_or_on_disk(session).await?;
+        let record = match stored.as_ref().and_then(Record::member) {
+            Some(record) => record,
+            None => this::recorded_or_on_disk(session).await?,
+        };
         let ca = StoredCa::require(files, &record.master.cluster, Ca::Kubernetes)?.bundle.first().pem();
         let backup = Backup::read(&path, files.open(&path)?, Some(&ca))?;
         match backup.holds_ca {
@@ -72,15 +75,16 @@ pub async fn run(session: &mut Session) -> Result<()> {
         }
         (backup, in_place(run, record).await?)
     };
+    let part = if heir.record.master.runs == kadm_config::Runs::Etcd { "etcd member" } else { "master" };
     let question =
-        format!("The cluster goes back to the moment of {path}, with this machine as its only master. Go on?");
+        format!("The cluster goes back to the moment of {path}, with this machine as its only {part}. Go on?");
     change::confirm(session, session.args.is_on("force"), "force", &question)?;
 
     let kept = session.phase("restore", put_back(run, &backup, &heir)).await?;
     session.phase("control-plane", come_back(run, &heir)).await?;
     let old = kept.as_ref().map(|kept| format!(" The data from before is in {kept}.")).unwrap_or_default();
     session.conclude(
-        &format!("The cluster is restored, with this machine as its only master.{old}\n"),
+        &format!("The cluster is restored, with this machine as its only {part}.{old}\n"),
         json!({"keptData": kept}),
     );
     Ok(())
@@ -89,7 +93,10 @@ pub async fn run(session: &mut Session) -> Result<()> {
 fn check_is_local(master: &Master) -> Result<()> {
     let external =
         || Error::input("this cluster's etcd is not on its masters").remedy("restore it there, with etcdutl");
-    master.cluster.local_etcd().map(drop).ok_or_else(external)
+    master.cluster.local_etcd().ok_or_else(external)?;
+    let elsewhere =
+        || Error::input("this cluster's etcd has nodes of its own").remedy("run the restore on one of those");
+    master.own_etcd().map(drop).ok_or_else(elsewhere)
 }
 
 async fn in_place(run: &Run, record: MasterRecord) -> Result<Heir> {
@@ -110,7 +117,7 @@ async fn in_place(run: &Run, record: MasterRecord) -> Result<Heir> {
             || Error::input(format!("{} does not exist", component.manifest_path())).remedy("run `kadm recover` first");
         manifest::or_known_good(&run.files, component)?.ok_or_else(missing)
     };
-    let specs = Component::ALL.into_iter().map(spec).collect::<Result<_>>()?;
+    let specs = master.components().into_iter().map(spec).collect::<Result<_>>()?;
     Ok(Heir { record, specs, files: None, reached })
 }
 
@@ -126,7 +133,23 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
     let mut api =
         documents.api_address(Kind::Init, "localAPIEndpoint", &init.local_api_endpoint, &old.cluster.config, &facts)?;
     api.set_port(old.api.port());
-    let master = Master { cluster: old.cluster.clone(), node, api };
+    node.kubelet_environment.clone_from(&old.node.kubelet_environment);
+    node.supplies.logins = kadm_config::Logins::parse(&kit.files().remove(layout::KUBELET_LOGINS).unwrap_or_default());
+    let master = Master { cluster: old.cluster.clone(), node, api, runs: old.runs };
+    if old
+        .cluster
+        .config
+        .api_server
+        .extra_args
+        .get("etcd-servers")
+        .is_some_and(|urls| !urls.contains(&format!("/{}:", api.ip())))
+    {
+        return Err(Error::input(format!(
+            "this cluster's API servers have a list of etcd's members, without {}",
+            api.ip()
+        ))
+        .remedy("give this machine the address of one of those"));
+    }
     let (cluster, node, prepared) = (&master.cluster, &master.node, run.files.scratch());
 
     let mut shared = kit.files();
@@ -138,7 +161,7 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
     shared.retain(|path, _| !run.files.exists(path));
     let record = MasterRecord { master: master.clone(), joined: true, ..kit.record.clone() };
     let mut plan = record_of(&record, false).plan();
-    plan.0.extend(join::plan_of(&shared).0);
+    plan.0.extend(join::plan_of(cluster, &shared).0);
     plan.pretend(&prepared);
     plan.0.extend(kadm_certs::pki(&prepared, &master, &|_| true, now())?.0);
     plan.pretend(&prepared);
@@ -196,6 +219,15 @@ async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Resul
         kadm_agent::install::service(run).await?;
     }
     let mut lookout = kadm_engine::cause::Lookout::new(&master.node, now(), kadm_host::cri::Origin::Static, &statics);
+    if master.runs == kadm_config::Runs::Etcd {
+        // The masters are on other machines, and their API servers find the new data by themselves.
+        let served = async || {
+            lookout.check().await?;
+            let quorum = Quorum::survey(&run.files, master, &[]).await;
+            Ok(Progress::when(quorum.is_ok_and(|quorum| quorum.leader().is_some()), "it has no leader"))
+        };
+        return run.wait("etcd", master.node.timeouts.control_plane.0, served).await;
+    }
     run.wait("the API", master.node.timeouts.control_plane.0, async || {
         lookout.check().await?;
         Ok(Progress::of(Probe::at(&run.files, Component::ApiServer, &master.local_endpoint().url())?.thorough().await))

@@ -26,7 +26,8 @@ pub enum Selection {
 }
 
 pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
-    let documents = settings::load(session, &settings::input(&session.args, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
+    check_inventory(session)?;
+    let documents = settings::load(session, &settings::input(session, &Kind::FOR_INIT)?, &Kind::FOR_INIT)?;
     let mut steps = match &selection {
         Selection::Whole => phases::all_but(phases::INIT, &documents.init.skip_phases)?,
         Selection::Phase(phase) => {
@@ -71,6 +72,9 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
             settings::master(session, &documents, old.filter(|_| finished).map(|old| &old.master), need).await?
         }
     };
+    if let Some(old) = old.filter(|_| finished) {
+        master.runs = old.master.runs;
+    }
     master.cluster.kadm.self_host &= !session.args.is_on("no-self-host");
     let ignored = &mut master.node.registration.ignore_preflight_errors;
     ignored.extend(session.args.list("ignore-preflight-errors"));
@@ -111,6 +115,18 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
         init.finish().await?;
     }
     init.conclude(!closing.is_empty(), matches!(selection, Selection::Whole)).await
+}
+
+fn check_inventory(session: &Session) -> Result<()> {
+    let Some(located) = &session.located else { return Ok(()) };
+    let (inventory, machine) = (&located.inventory, located.machine());
+    crate::inventory::check_version(session, inventory)?;
+    if machine.has(kadm_config::inventory::Role::ControlPlane) {
+        return Ok(());
+    }
+    Err(Error::input(format!("{} is no master, and `init` is for the first of those", machine.name))
+        .details([crate::inventory::order_in_words(&inventory.order(inventory.first()), 0)])
+        .remedy("start the machines in that order"))
 }
 
 /// The tokens to create. One that has no value gets the one from the earlier run, so that a second run makes no more.

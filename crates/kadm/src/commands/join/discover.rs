@@ -30,7 +30,7 @@ pub struct Found {
 pub async fn discover(session: &Session, request: &Request) -> Result<Found> {
     let (run, join, join_string) = (&session.run, &request.documents.join, request.join_string.as_ref());
     let facts = facts::gather(join.node_registration.cri_socket.as_ref()).await;
-    let node = request.documents.node(Kind::Join, &facts, settings::patches(session, &join.patches)?)?;
+    let mut node = request.documents.node(Kind::Join, &facts, settings::patches(session, &join.patches)?)?;
     let bearer = |token: &Token| Credentials { token: Some(token.expose()), ..Credentials::default() };
     let mut credentials = join.discovery.tls_bootstrap_token.as_ref().map(bearer);
     let usual = if run.patient { KUBEADM_PATIENCE } else { QUICK_PATIENCE };
@@ -65,10 +65,31 @@ pub async fn discover(session: &Session, request: &Request) -> Result<Found> {
     trust::check_credentials(&api.clone().with_patience(patience)).await?;
     let api = api.with_patience(node.timeouts.api_call.0);
 
-    let mut cluster = stored::read(&api).await?;
+    let (mut cluster, logins) = tokio::try_join!(stored::read(&api), kadm_discovery::registries::download(&api))?;
+    node.supplies.logins = logins;
+    if let Some(located) = &session.located {
+        check_inventory(session, located, &cluster)?;
+        if request.has(crate::phases::Work::Preflight) {
+            located.check_ports(session, Some(&api), &node.registration.ignore_preflight_errors).await?;
+        }
+    }
     cluster.kadm.agent &= session.args.persona == Persona::Kadm;
     follow_runtime(run, &mut cluster, &node, facts.cgroup_driver).await;
     Ok(Found { trusted, api, cluster, node, facts })
+}
+
+/// A joiner takes only its own entry from the file, and all else from the cluster.
+fn check_inventory(session: &Session, located: &crate::inventory::Located, cluster: &Cluster) -> Result<()> {
+    let (name, file) = (&located.machine().name, &located.inventory.file);
+    if !cluster.kadm.agent || session.args.persona == Persona::Kubeadm {
+        return Err(Error::input("an inventory needs kadm's agents").remedy("join this cluster without --inventory"));
+    }
+    if cluster.kadm.node_labels.iter().all(|group| !group.nodes.contains(name)) {
+        session.run.warn(format!(
+            "{name} gets the labels of its roles only after `kadm apply --inventory {file}` on a master"
+        ));
+    }
+    Ok(())
 }
 
 /// The cluster's cgroup driver was right for the first master. This node's must match its own runtime.

@@ -1,7 +1,9 @@
 //! `join`: trust the cluster, check the machine, get credentials, and only then change anything.
 
 mod discover;
+mod etcd_node;
 mod master;
+mod member;
 mod request;
 mod worker;
 
@@ -34,7 +36,7 @@ impl Request {
 }
 
 pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
-    let (input, join_string) = request::read_input(&session.args)?;
+    let (input, join_string) = request::read_input(session)?;
     let documents = settings::load(session, &input, &[Kind::Join])?;
     let as_master = request::is_for_master(session, &documents, join_string.as_ref())?;
     let whole = only.is_none();
@@ -63,7 +65,10 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     session.run.keep_existing = whole && record.as_ref().is_some_and(|record| record.finished);
     let (name, role) = match as_master {
         true => (master::join(session, &request, record.as_ref()).await?, "master"),
-        false => (worker::join(session, &request, record.as_ref()).await?, "worker"),
+        false => {
+            let role = if request.documents.runs() == kadm_config::Runs::Etcd { "etcd" } else { "worker" };
+            (worker::join(session, &request, record.as_ref()).await?, role)
+        }
     };
     let text = format!("\nThis node has joined the cluster as {name}. `kubectl get nodes` on a master shows it.\n");
     session.conclude(if whole { &text } else { "" }, json!({"node": name, "role": role}));

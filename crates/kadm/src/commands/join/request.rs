@@ -3,11 +3,12 @@
 use kadm_config::{Documents, Endpoint, Input, JoinRole, JoinString, Kind, Override, Token};
 use kadm_engine::{Error, Result};
 
-use crate::{cli::Args, session::Session, settings};
+use crate::{session::Session, settings};
 
 /// The configuration, with the endpoint and `--token` set over it. A join string fills three fields.
-pub fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
-    let mut input = settings::input(args, &[Kind::Join])?;
+pub fn read_input(session: &Session) -> Result<(Input, Option<JoinString>)> {
+    let args = &session.args;
+    let mut input = settings::input(session, &[Kind::Join])?;
     let by_file = input
         .load(&[Kind::Join], kadm_config::Strictness::Warn)
         .is_ok_and(|documents| documents.join.discovery.file.is_some())
@@ -51,17 +52,23 @@ pub fn read_input(args: &Args) -> Result<(Input, Option<JoinString>)> {
 
 pub fn is_for_master(session: &Session, documents: &Documents, join_string: Option<&JoinString>) -> Result<bool> {
     let (args, role) = (&session.args, join_string.map(|parsed| &parsed.role));
-    let as_master = args.is_on("control-plane")
-        || (documents.join.control_plane.is_some() && args.text("config").is_some())
-        || matches!(role, Some(JoinRole::Master(_)));
+    let as_master = match &session.located {
+        Some(located) => located.machine().has(kadm_config::inventory::Role::ControlPlane),
+        None => {
+            args.is_on("control-plane")
+                || (documents.join.control_plane.is_some() && args.text("config").is_some())
+                || matches!(role, Some(JoinRole::Master(_)))
+        }
+    };
+    let needs_keys = as_master || documents.runs() == kadm_config::Runs::Etcd;
     for flag in ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"] {
-        if !as_master && args.text(flag).is_some() {
+        if !needs_keys && args.text(flag).is_some() {
             session.run.warn(format!("--{flag} is only for a master, and has no effect on a worker"));
         }
     }
     match role {
-        Some(JoinRole::Worker) if as_master => {
-            Err(Error::input("this join string is a worker's, and cannot join a master")
+        Some(JoinRole::Worker) if needs_keys => {
+            Err(Error::input("this join string is a worker's, and cannot join a master or an etcd node")
                 .remedy("on a master, run `kadm token create --control-plane --print-join-command`"))
         }
         Some(JoinRole::Master(_)) if args.text("certificate-key").is_some() => {

@@ -41,18 +41,34 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     };
     let (found, masters) = session.phase("discovery", discovered).await?;
     let proxy_port = masters.masters.first().map(SocketAddr::port);
-    let mut worker = WorkerRecord { cluster: found.cluster.clone(), node: found.node.clone(), proxy_port };
-    worker.cluster.kadm.agent &= proxy_port.is_some();
+    let etcd_address =
+        session.located.as_ref().filter(|_| request.documents.runs() == kadm_config::Runs::Etcd).map(|it| it.address);
+    let mut worker =
+        WorkerRecord { cluster: found.cluster.clone(), node: found.node.clone(), proxy_port, etcd_address };
+    worker.cluster.kadm.agent &= proxy_port.is_some() || etcd_address.is_some() || found.cluster.has_builtin_network();
     if request.has(Work::Preflight) {
-        session.phase("preflight", preflight(run, &found, &worker, record.is_some())).await?;
+        session.phase("preflight", preflight(run, &found, &worker, record)).await?;
     }
+    let etcd = match worker.member() {
+        Some(member) => {
+            Some(session.phase("check-etcd", super::etcd_node::survey(run, request, &found, member)).await?)
+        }
+        None => None,
+    };
     let work = async {
         if request.has(Work::StartKubelet) {
             let changed = write_files(run, request, &found, &worker, &masters).await?;
+            run.apply(etcd.as_ref().map(|etcd| etcd.credentials.clone()).unwrap_or_default()).await?;
             start(run, &worker, changed).await?;
         }
+        let mut votes = None;
+        if let Some(etcd) = etcd.as_ref().filter(|_| request.has(Work::JoinEtcd)) {
+            let member = super::member::Member { run, master: &etcd.master, is_retry: record.is_some() };
+            member.join_etcd(etcd.members.clone()).await?;
+            votes = Some(super::member::VOTES);
+        }
         if request.has(Work::WaitForRegistration) || !request.whole {
-            wait_until_registered(run, &worker).await?;
+            wait_until_registered(run, &worker).await.map_err(|error| error.details(votes))?;
             run.apply(record_of(&worker, true).plan()).await?;
         }
         Ok(())
@@ -67,19 +83,21 @@ fn record_of(worker: &WorkerRecord, finished: bool) -> Record {
     Record { finished, role: Role::Worker(worker.clone().into()) }
 }
 
-async fn preflight(run: &Run, found: &Found, worker: &WorkerRecord, resumed: bool) -> Result<()> {
-    let WorkerRecord { cluster, node, proxy_port } = worker;
+async fn preflight(run: &Run, found: &Found, worker: &WorkerRecord, stored: Option<&Record>) -> Result<()> {
+    let (WorkerRecord { cluster, node, proxy_port, .. }, member) = (worker, worker.member());
     node::check_name(&found.api, node).await?;
     let candidate = kadm_preflight::Candidate {
         cluster,
         node,
-        master: None,
+        master: member.as_ref(),
         proxy_port: *proxy_port,
-        resumed,
-        own_etcd_folder: None,
+        resumed: stored.is_some(),
+        own_etcd_folder: stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
     };
     kadm_preflight::check(run, &candidate).await?;
-    kadm_preflight::pull_images(run, node, vec![images::pause(cluster)]).await
+    let pods = member.map(|it| kadm_manifests::pods(&it, &it.components(), &Default::default())).transpose()?;
+    let own = pods.iter().flatten().map(|pod| pod.image().to_owned());
+    kadm_preflight::pull_images(run, node, own.chain([images::pause(cluster)]).collect()).await
 }
 
 /// Gets the node's certificate, and then writes every file. It says whether one has changed.
@@ -90,7 +108,7 @@ async fn write_files(
     worker: &WorkerRecord,
     masters: &MasterList,
 ) -> Result<bool> {
-    let (WorkerRecord { cluster, node, proxy_port }, ca) = (worker, &found.trusted.ca);
+    let (WorkerRecord { cluster, node, proxy_port, .. }, ca) = (worker, &found.trusted.ca);
     let mut plan = record_of(worker, false).plan();
     let client_ca = cluster.kubelet.0["authentication"]["x509"]["clientCAFile"].as_str();
     let mut ca_paths: Vec<_> = [request.documents.join.ca_cert_path.as_str()].into_iter().chain(client_ca).collect();
@@ -104,6 +122,8 @@ async fn write_files(
             Some(_) => {}
         }
     }
+    plan.0
+        .extend(kadm_manifests::supplies::plan(&run.files, cluster, node, kadm_manifests::supplies::Holder::Worker)?.0);
     plan.0.extend(kubelet::worker_files(cluster, node)?.0);
     plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 
@@ -135,7 +155,7 @@ async fn write_files(
             None => drop(plan.secret(layout::KUBELET_CONF, config.to_yaml())),
         }
     }
-    run.apply(plan).await
+    run.apply(plan.tightened(cluster)).await
 }
 
 async fn start(run: &Run, worker: &WorkerRecord, changed: bool) -> Result<()> {

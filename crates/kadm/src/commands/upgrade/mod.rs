@@ -5,7 +5,6 @@ mod skew;
 
 use kadm_addons::{change as addons, coredns, kube_proxy};
 use kadm_cluster::pods;
-use kadm_components::images;
 use kadm_config::{
     Component, Documents, Kind, Master, Version,
     documents::{PatchSource, UpgradeApply},
@@ -40,7 +39,7 @@ pub enum Scope {
 }
 
 fn documents(session: &mut Session) -> Result<Documents> {
-    settings::load(session, &settings::input(&session.args, &[])?, &[Kind::Upgrade])
+    settings::load(session, &settings::input(session, &[])?, &[Kind::Upgrade])
 }
 
 /// The file's section for the command, with the flags over it.
@@ -121,7 +120,10 @@ pub async fn run(session: &mut Session, scope: Scope, only: Option<Vec<Step>>) -
         session.console.show("configuration", &yaml::write(&Kind::Cluster.document(&new.cluster().config)));
     }
     let mut moves = subject.moves(&session.run, &new).await?;
-    moves.retain(|it| options.etcd_upgrade || it.component() != Component::Etcd);
+    moves.retain(|it| {
+        it.component() != Component::Etcd
+            || (options.etcd_upgrade && !(it.is_cosmetic() && options.patches.directory.is_none()))
+    });
     let limit = documents.upgrade.timeouts.upgrade_manifests.0;
     let upgrade = Upgrade { session, subject, new, moves, options, scope, limit };
     for same in steps.chunk_by(|a, b| a.work == b.work) {
@@ -140,7 +142,16 @@ impl Upgrade<'_> {
     async fn perform(&self, steps: &[Step]) -> Result<()> {
         let (run, subject, api) = (&self.session.run, &self.subject, &self.subject.api);
         let has = |leaf: &str| steps.iter().any(|step| step.leaf() == Some(leaf));
+        let member = self.new.member().map(|record| record.master);
         match (steps[0].work, self.new.master().map(|record| &record.master)) {
+            (Work::Preflight, None) if member.is_some() => {
+                let images = self.moves.iter().map(|it| it.wanted.image().to_owned());
+                kadm_preflight::pull_images(run, self.new.node(), images.collect()).await
+            }
+            (Work::Manifests, None) => match &member {
+                Some(master) => Mover { run, api, master, limit: self.limit }.carry_out(&self.moves).await,
+                None => Ok(()),
+            },
             (Work::Preflight, Some(master)) => self.preflight(master).await,
             (Work::Manifests, Some(master)) => self.control_plane(run, master).await,
             (Work::UploadConfig, Some(master)) => {
@@ -176,8 +187,8 @@ impl Upgrade<'_> {
         (pulls.image_pull_policy, pulls.image_pull_serial) = (options.image_pull_policy, options.image_pull_serial);
         pulls.ignore_preflight_errors.clone_from(&options.ignore_preflight_errors);
         let own = self.moves.iter().map(|it| it.wanted.image().to_owned());
-        let proxy = (master.cluster.config.proxy.disabled != Some(true)).then(|| images::kube_proxy(&master.cluster));
-        kadm_preflight::pull_images(run, &node, own.chain(proxy).collect()).await?;
+        let proxy = kube_proxy::objects(master)?;
+        kadm_preflight::pull_images(run, &node, own.chain(kadm_addons::images(&proxy)).collect()).await?;
         self.session
             .console
             .show("difference", &self.moves.iter().map(|it| change::describe(it, 0)).collect::<String>());

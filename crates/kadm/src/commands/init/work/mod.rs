@@ -26,6 +26,8 @@ use crate::{
     session::Session,
 };
 
+use kadm_manifests::supplies::{self, Holder};
+
 pub struct Init<'a> {
     session: &'a Session,
     record: MasterRecord,
@@ -77,6 +79,12 @@ impl<'a> Init<'a> {
 
     fn was_finished(&self) -> bool {
         self.stored.is_some_and(|record| record.finished)
+    }
+
+    fn supplies(&self) -> Result<Plan> {
+        let (run, master) = self.parts();
+        let holder = if self.was_finished() || self.record.joined { Holder::Master } else { Holder::Beginner };
+        supplies::plan(&run.files, &master.cluster, &master.node, holder)
     }
 
     /// Whether a step has anything to do with this cluster.
@@ -162,6 +170,7 @@ impl<'a> Init<'a> {
             Work::Manifests => self.manifests(steps).await,
             Work::StartKubelet => {
                 self.save(false).await?;
+                run.apply(self.supplies()?).await?;
                 let mut changed = run.apply(kubelet::master_files(master)?).await?;
                 if self.is_selected("kubelet-finalize") {
                     changed |= run.replacing().apply(kubelet::rotation(files, &master.cluster, &master.node)?).await?;
@@ -200,6 +209,13 @@ impl<'a> Init<'a> {
     async fn preflight(&self) -> Result<()> {
         let (run, master) = self.parts();
         let (cluster, node) = (&master.cluster, &master.node);
+        if let Some(located) = self.session.located.as_ref().filter(|_| !self.was_finished()) {
+            let ignored = &node.registration.ignore_preflight_errors;
+            if !kadm_preflight::is_ignored(ignored, "Inventory") {
+                located.check_none_is_up().await?;
+            }
+            located.check_ports(self.session, None, ignored).await?;
+        }
         kadm_preflight::check(
             run,
             &kadm_preflight::Candidate {
@@ -212,12 +228,13 @@ impl<'a> Init<'a> {
             },
         )
         .await?;
-        let mut wanted = images::all(cluster);
-        if self.is_selected("kubelet-start") {
-            let skipped =
-                [("addon/kube-proxy", images::kube_proxy(cluster)), ("addon/coredns", images::coredns(cluster))];
-            wanted.retain(|image| !skipped.iter().any(|(step, own)| own == image && !self.is_selected(step)));
-        }
+        let is_made = |step: &str| self.is_selected(step) || !self.is_selected("kubelet-start");
+        let mut addons =
+            if is_made("addon/kube-proxy") { kadm_addons::kube_proxy::objects(master)? } else { Vec::new() };
+        addons.extend(if is_made("addon/coredns") { kadm_addons::coredns::objects(master)? } else { Vec::new() });
+        let pods = kadm_manifests::pods(master, &master.components(), &Default::default())?;
+        let own = pods.iter().map(|pod| pod.image().to_owned());
+        let wanted = own.chain(kadm_addons::images(&addons)).chain([images::pause(cluster)]).collect();
         if self.was_finished() { Ok(()) } else { kadm_preflight::pull_images(run, node, wanted).await }
     }
 
@@ -238,6 +255,7 @@ impl<'a> Init<'a> {
         situation.accounts = rootless::accounts(&run.files, master)?;
         let pods = kadm_manifests::pods(master, &components, &situation)?;
         self.save(false).await?;
+        run.apply(self.supplies()?).await?;
         if let Some(accounts) = &situation.accounts {
             run.apply(rootless::plan(master, accounts, &components)).await?;
         }
@@ -249,6 +267,9 @@ impl<'a> Init<'a> {
         let cluster = has(steps, "kubeadm").then(|| stored::cluster_objects(&master.cluster));
         let kubelet = has(steps, "kubelet").then(|| stored::kubelet_objects(&master.cluster));
         run.apply_to(api, Plan::objects(cluster.into_iter().chain(kubelet).flatten())).await?;
+        if has(steps, "kubeadm") && !master.node.supplies.logins.is_empty() {
+            run.apply_to(api, kadm_discovery::registries::upload(&master.node.supplies.logins)).await?;
+        }
         if has(steps, "kubelet") { node::annotate(run, api, &master.cluster, &master.node).await } else { Ok(()) }
     }
 

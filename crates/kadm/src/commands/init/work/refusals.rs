@@ -25,6 +25,7 @@ impl Init<'_> {
                 .remedy("or use --no-self-host"));
         }
         kubelet::master_files(master)?;
+        self.supplies()?;
         rootless::accounts(&run.files, master)?;
         kadm_addons::coredns::objects(master)?;
         kadm_addons::kube_proxy::objects(master)?;

@@ -37,14 +37,24 @@ impl Init<'_> {
                 Some(issued) => Some(invitation::Invitation::new(api, args.persona, endpoint, &ca, issued).await?),
                 None => None,
             };
-            let masters_may_join = master.cluster.config.control_plane_endpoint.is_some();
+
             text.push_str(&invitation::closing_words(
                 args.persona,
                 whole,
                 invitation.as_ref(),
                 key.as_ref(),
-                masters_may_join,
+                &master.cluster,
             ));
+            if let Some(located) = &self.session.located {
+                let order = located.inventory.order(located.machine());
+                if order.len() > 1 {
+                    text += &format!(
+                        "\nFor this inventory, go on in this order:\n{}",
+                        crate::inventory::order_in_words(&order, 1)
+                    );
+                }
+                fields["order"] = json!(order);
+            }
             fields["join"] = invitation.map_or(Value::Null, |invitation| invitation.to_json());
             fields["kubeconfig"] = layout::ADMIN_CONF.into();
             fields["selfHosted"] = Record::is_self_hosted(&run.files)?.into();

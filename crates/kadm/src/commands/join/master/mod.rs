@@ -7,21 +7,18 @@ use kadm_components::{Pod, images};
 use kadm_config::{Component, DnsName, Master, layout};
 use kadm_discovery::{directory, node, service, shared_keys::Shared};
 use kadm_engine::{
-    Plan, Result, Run,
-    cause::Lookout,
-    connect, keystore,
-    quorum::Quorum,
+    Plan, Result, Run, connect,
     record::{MasterRecord, Record},
 };
-use kadm_host::{Files, cri::Origin, now};
+use kadm_host::{Files, now};
 use kadm_lifecycle::membership::Applicant;
-use kadm_manifests::{kubelet, rootless};
+use kadm_manifests::kubelet;
 use kadm_selfhost::newcomer;
 
 use super::{Request, discover};
 use crate::{commands::init::record_of, phases::Work, session::Session};
 
-const VOTES: &str = "this machine votes in etcd now: keep it on, and run the same command again or `kadm reset`";
+use super::member::{Member, VOTES};
 
 pub struct Newcomer<'a> {
     run: &'a Run,
@@ -63,7 +60,7 @@ pub async fn join(session: &Session, request: &Request, stored: Option<&Record>)
         if request.has(work) || (request.whole && work == Work::Mark) {
             let outcome = session.phase(name, it.perform(work)).await;
             outcome.map_err(|error| error.details(votes.then_some(VOTES)))?;
-            votes |= work == Work::JoinEtcd && it.record.master.cluster.local_etcd().is_some();
+            votes |= work == Work::JoinEtcd && it.record.master.own_etcd().is_some();
         }
     }
     Ok(it.record.master.node.name)
@@ -107,30 +104,40 @@ impl Newcomer<'_> {
         if !matches!(work, Work::Preflight | Work::CheckEtcd) && !self.stored.is_some_and(|record| record.finished) {
             run.apply(record_of(&self.record, false).plan()).await?;
         }
+        let member =
+            Member { run, master, is_retry: self.stored.is_some_and(|record| !record.finished) && self.request.whole };
+        let members = async || kadm_lifecycle::membership::client_urls(&self.peer).await;
         match work {
             Work::Preflight => self.preflight().await,
-            Work::CheckEtcd if cluster.local_etcd().is_some() => {
-                Applicant::new(run, &self.peer, master).await?.check(&self.prepared).await
+            Work::CheckEtcd if master.own_etcd().is_some() => {
+                Applicant { run, master, members: members().await? }.check(&self.prepared).await
             }
-            Work::DownloadKeys => run.apply(survey::plan_of(&self.shared)).await.map(drop),
+            Work::DownloadKeys => run.apply(survey::plan_of(cluster, &self.shared)).await.map(drop),
             Work::Certificates | Work::Kubeconfigs => {
                 let plan = std::mem::take(&mut self.credentials.borrow_mut()[usize::from(work == Work::Kubeconfigs)]);
                 run.apply(plan).await.map(drop)
             }
             Work::StartKubelet => {
+                run.apply(kadm_manifests::supplies::plan(
+                    &run.files,
+                    cluster,
+                    node,
+                    kadm_manifests::supplies::Holder::Master,
+                )?)
+                .await?;
                 run.apply(kubelet::master_files(master)?).await?;
                 run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
                 // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
-                let waits = self.request.has(Work::JoinEtcd) && cluster.local_etcd().is_some();
+                let waits = self.request.has(Work::JoinEtcd) && master.own_etcd().is_some();
                 if waits { Ok(()) } else { kubelet::start(run, false).await }
             }
-            Work::JoinEtcd if cluster.local_etcd().is_some() => self.join_etcd().await,
+            Work::JoinEtcd if master.own_etcd().is_some() => member.join_etcd(members().await?).await,
             Work::Manifests => match &self.specs {
                 Some(specs) => {
                     newcomer::inherit(run, master, specs).await?;
                     kadm_agent::install::on_master(run, &self.peer, master, now()).await
                 }
-                None => self.write_pods(&Component::CONTROL_PLANE, Vec::new()).await.map(drop),
+                None => member.write_pods(&Component::CONTROL_PLANE, Vec::new()).await.map(drop),
             },
             Work::WaitForControlPlane => match &self.specs {
                 Some(specs) => newcomer::wait_until_served(run, master, specs).await,
@@ -145,7 +152,7 @@ impl Newcomer<'_> {
                     node::mark(run, &self.peer, master).await?;
                 }
                 take_place(run, &self.peer, master, self.specs.as_deref()).await?;
-                self.warn_of_an_even_count().await;
+                member.warn_of_an_even_count().await;
                 run.apply(record_of(&self.record, true).plan()).await.map(drop)
             }
             _ => Ok(()),
@@ -167,59 +174,11 @@ impl Newcomer<'_> {
         let mut prepared = self.run.clone();
         prepared.files = self.prepared.clone();
         kadm_preflight::check(&prepared, &candidate).await?;
-        let image = |component| {
-            let spec = self.specs.iter().flatten().find(|pod| pod.component() == component);
-            spec.map_or_else(|| images::of(cluster, component), |pod| pod.image().into())
+        let own = kadm_manifests::pods(master, &master.components(), &Default::default())?;
+        let image = |own: &Pod| {
+            self.specs.iter().flatten().find(|it| it.component() == own.component()).unwrap_or(own).image().into()
         };
-        let wanted = master.components().into_iter().map(image).chain([images::pause(cluster)]);
+        let wanted = own.iter().map(image).chain([images::pause(cluster)]);
         kadm_preflight::pull_images(self.run, node, wanted.collect()).await
-    }
-
-    async fn write_pods(&self, components: &[Component], etcd_peers: Vec<String>) -> Result<Vec<Pod>> {
-        let (run, master) = (self.run, &self.record.master);
-        let mut situation = keystore::situation(&run.files, master);
-        (situation.accounts, situation.etcd_peers) = (rootless::accounts(&run.files, master)?, etcd_peers);
-        let pods = kadm_manifests::pods(master, components, &situation)?;
-        if let Some(accounts) = &situation.accounts {
-            run.apply(rootless::plan(master, accounts, components)).await?;
-        }
-        run.apply(kadm_manifests::plan(master, &pods)).await?;
-        if self.stored.is_some_and(|record| !record.finished) && self.request.whole {
-            kubelet::clear_failed_try(run, &master.node).await?;
-            kubelet::start(run, false).await?;
-        }
-        Ok(pods)
-    }
-
-    async fn join_etcd(&self) -> Result<()> {
-        let (run, master) = (self.run, &self.record.master);
-        let applicant = Applicant::new(run, &self.peer, master).await?;
-        let (peers, since) = (applicant.enrol().await?, now());
-        let joined = async {
-            // Restarting a member that votes would cost a cluster of two its quorum.
-            let pods = match kadm_engine::manifest::of(&run.files, Component::Etcd)? {
-                Some(pod) if applicant.has_data() => vec![pod],
-                _ => self.write_pods(&[Component::Etcd], peers).await?,
-            };
-            kubelet::start(run, false).await?;
-            applicant.promote(&mut Lookout::new(&master.node, since, Origin::Static, &pods)).await
-        };
-        let outcome = joined.await;
-        if outcome.is_err()
-            && let Err(error) = applicant.withdraw().await
-        {
-            run.warn(format!("this master may still be a learner in etcd: {}", error.0.message));
-        }
-        outcome
-    }
-
-    async fn warn_of_an_even_count(&self) {
-        let (run, master) = (self.run, &self.record.master);
-        if master.cluster.local_etcd().is_some()
-            && let Ok(quorum) = Quorum::survey(&run.files, master, &[]).await
-            && quorum.seats.len() == 2
-        {
-            run.warn("etcd has two members now, and stops if either fails; join a third master");
-        }
     }
 }

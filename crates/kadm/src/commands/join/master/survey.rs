@@ -42,7 +42,16 @@ pub(super) async fn survey<'a>(
         &found.cluster.config,
         &found.facts,
     )?;
-    let mut master = Master { cluster: found.cluster.clone(), node: found.node.clone(), api };
+    let mut master = Master { cluster: found.cluster.clone(), node: found.node.clone(), api, runs: documents.runs() };
+    if master.runs == kadm_config::Runs::ControlPlane
+        && master.cluster.local_etcd().is_some()
+        && master.cluster.config.api_server.extra_args.get("etcd-servers").is_none()
+    {
+        return Err(Error::input(
+            "each master of this cluster uses an etcd member of its own, and this one is to have none",
+        )
+        .remedy("run `kadm apply --inventory` on a master first"));
+    }
     // Workers' proxies, and the one template of a self-hosted API server, know one port for all masters.
     let common_port = directory::members(&found.api).await?.first().map(|member| member.port());
     if let Some(port) = common_port.filter(|_| !documents.gave(Kind::Join, PORT)) {
@@ -51,7 +60,8 @@ pub(super) async fn survey<'a>(
 
     let shared = download(run, request, &found, &master).await?;
     let prepared = run.files.scratch();
-    plan_of(&shared).pretend(&prepared);
+    plan_of(&master.cluster, &shared).pretend(&prepared);
+    kadm_manifests::supplies::plan(&prepared, &master.cluster, &master.node, kadm_manifests::supplies::Holder::Master)?;
     check_shared(&prepared, &found, &master)?;
     let certificates = kadm_certs::pki(&prepared, &master, &|_| true, now())?;
     certificates.pretend(&prepared);
@@ -70,7 +80,9 @@ pub(super) async fn survey<'a>(
     {
         return Err(refuse(PORT, format!("every master of this cluster must use port {port}; leave this out")));
     }
-    let patched = Component::CONTROL_PLANE.into_iter().find(|it| master.node.patches.last_file(it.name()).is_some());
+    let is_own = |file: &str| session.located.as_ref().is_none_or(|located| located.inventory.file != file);
+    let patched =
+        Component::CONTROL_PLANE.into_iter().find(|it| master.node.patches.last_file(it.name()).is_some_and(is_own));
     if let Some(component) = patched.filter(|_| specs.is_some()) {
         let message = format!("one template gives every master its {component}; patch that with `kadm apply` instead");
         return Err(refuse("patches.directory", message));
@@ -89,7 +101,7 @@ pub(super) async fn survey<'a>(
 }
 
 /// The shared files that this machine lacks. A key of its own that differs is refused.
-async fn download(run: &Run, request: &Request, found: &Found, master: &Master) -> Result<Shared> {
+pub(in super::super) async fn download(run: &Run, request: &Request, found: &Found, master: &Master) -> Result<Shared> {
     let given = request.documents.join.control_plane.as_ref().and_then(|own| own.certificate_key.as_ref());
     let (token, key) = match request.join_string.as_ref().map(|parsed| (&parsed.token, &parsed.role)) {
         Some((token, JoinRole::Master(key))) => (Some(token.id()), Some(key)),
@@ -114,7 +126,7 @@ async fn download(run: &Run, request: &Request, found: &Found, master: &Master) 
 }
 
 /// Keys go first, so that no CA is ever found without its key and taken for an external one.
-pub fn plan_of(shared: &Shared) -> Plan {
+pub fn plan_of(cluster: &kadm_config::Cluster, shared: &Shared) -> Plan {
     let (certificates, secrets): (Vec<_>, Vec<_>) = shared.iter().partition(|(path, _)| path.ends_with(".crt"));
     let mut plan = Plan::default();
     for (path, content) in secrets {
@@ -123,7 +135,7 @@ pub fn plan_of(shared: &Shared) -> Plan {
     for (path, content) in certificates {
         plan.certificate(path, content.clone());
     }
-    plan
+    plan.tightened(cluster)
 }
 
 /// A new CA or service-account key here would make a master that the rest of the cluster does not trust.

@@ -1,0 +1,75 @@
+//! The built-in pod network: the bridge plugin's configuration, and a route to each other node's pods.
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use kadm_cluster::Api;
+use kadm_config::{Cluster, DnsName, layout};
+use kadm_engine::routes::{NodeRoutes, RouteTable};
+use kadm_engine::{Plan, Result, Run, Step};
+use kadm_host::routing::{self, Rule};
+use kadm_host::{Mode, network};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::persist;
+
+/// Others may flush routes and rules, as a restart of the network does.
+const RECHECK: Duration = Duration::from_secs(30);
+
+pub async fn keep(run: &Run, cluster: &Cluster, name: &DnsName, api: impl Fn() -> Result<Api>) {
+    let (publish, mut table) = watch::channel(RouteTable::default());
+    let listen = persist("following the pods' ranges", async || {
+        let look = |found: &[&Value]| {
+            if let Some(new) = found.first().and_then(|it| RouteTable::published(it)) {
+                publish.send_if_modified(|known| std::mem::replace(known, new) != *known);
+            }
+            ControlFlow::<()>::Continue(())
+        };
+        Ok(api()?.watch(&RouteTable::locator().selection(), look).await?)
+    });
+    let act = persist("connecting the pods", async || {
+        loop {
+            let current = table.borrow_and_update().clone();
+            if let Some(own) = current.nodes.get(name.as_str()) {
+                connect(run, cluster, name, own, &current).await?;
+            }
+            let _ = tokio::time::timeout(RECHECK, table.changed()).await;
+        }
+    });
+    tokio::join!(listen, act);
+}
+
+async fn connect(run: &Run, cluster: &Cluster, name: &DnsName, own: &NodeRoutes, table: &RouteTable) -> Result<()> {
+    let pods = cluster.config.networking.pod_subnet.into_iter().flat_map(|ranges| ranges.iter());
+    run.apply(pods.flat_map(Rule::all).map(|rule| Step::Rule(rule, true)).collect::<Plan>()).await?;
+
+    let (wanted, found) = (table.gateways(name.as_str()), routing::routes().await?);
+    let stale = found.keys().filter(|range| !wanted.contains_key(range)).map(|range| Step::Route(*range, None));
+    let missing = wanted.iter().filter(|(range, gateway)| found.get(range) != Some(gateway));
+    // One node that is on another network must not cut off the rest.
+    let mut outcome = Ok(());
+    for step in stale.chain(missing.map(|(range, gateway)| Step::Route(*range, Some(*gateway)))) {
+        outcome = run.apply(step).await.and(outcome);
+    }
+
+    // This makes the node Ready, so it comes last.
+    let mut plan = Plan::default();
+    plan.file(layout::CNI_CONFIG, format!("{:#}\n", configuration(own)), Mode::Private);
+    run.apply(plan).await.and(outcome)
+}
+
+fn configuration(own: &NodeRoutes) -> Value {
+    let ranges: Vec<_> = own.ranges.iter().map(|range| json!([{"subnet": range}])).collect();
+    let bridge = json!({
+        "type": "bridge",
+        "bridge": "cni0",
+        "isDefaultGateway": true,
+        "hairpinMode": true,
+        // A node that has joined again has another range, and its bridge still has the old address.
+        "forceAddress": true,
+        "mtu": own.addresses.first().and_then(|address| network::mtu(*address)).unwrap_or(1500),
+        "ipam": {"type": "host-local", "ranges": ranges},
+    });
+    json!({"cniVersion": "1.0.0", "name": "kadm", "plugins": [bridge, {"type": "portmap", "capabilities": {"portMappings": true}}]})
+}

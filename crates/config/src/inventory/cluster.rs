@@ -1,0 +1,146 @@
+//! The keys that concern the whole cluster, and the services that need little translation.
+
+use serde_json::json;
+
+use super::format::{DnsProvider, File, Kubelet, PrivateRegistry};
+use super::{Machine, Reader, service};
+use crate::documents::{PodNetwork, Registry};
+use crate::release::Release;
+use crate::{AbsolutePath, Component, Problem, Version, VersionRequest, layout, patch};
+
+impl Reader {
+    /// Takes the file's version, or gives the reason why it cannot be used.
+    pub(super) fn version(&mut self, text: Option<&str>) -> Option<Problem> {
+        let (text, path) = (text?, "kubernetes_version");
+        let (oldest, newest) = (Release::oldest().minor, Release::newest().minor);
+        match text.split("-rancher").next().and_then(|bare| bare.parse::<Version>().ok()) {
+            Some(version) if (oldest..=newest).contains(&version.minor) => {
+                self.shared.cluster.kubernetes_version = Some(VersionRequest::Exact(version));
+                None
+            }
+            _ => Some(self.problem(
+                path,
+                format!(
+                    "{text:?} is not a release from 1.{oldest} to 1.{newest}; choose one with --kubernetes-version"
+                ),
+            )),
+        }
+    }
+
+    pub(super) fn cluster(&mut self, file: &File, machines: &[Machine]) {
+        let services = &file.services;
+        if let Some(name) = &file.cluster_name {
+            self.shared.cluster.cluster_name.clone_from(name);
+        }
+        if let Some(prefix) = &file.prefix_path {
+            self.shared.cluster.certificates_dir = AbsolutePath(prefix.child(&layout::PKI_DIR[1..]));
+        }
+        self.networking(file);
+        self.registries(&file.private_registries);
+        self.api_server(file, machines);
+        self.etcd(file, machines);
+        self.shared.cluster.controller_manager = self
+            .component(Component::ControllerManager, services.controller_manager.common("services.kube-controller"));
+        self.shared.cluster.scheduler =
+            self.component(Component::Scheduler, services.scheduler.common("services.scheduler"));
+        self.kubelet(&services.kubelet);
+        self.kube_proxy(services.kube_proxy.common("services.kubeproxy"));
+        self.cloud(&file.cloud_provider);
+        self.dns(file);
+        if file.system_images.keys().any(|key| !["etcd", "coredns"].contains(&key.as_str())) {
+            self.ignored.insert("system_images".into());
+        }
+    }
+
+    fn networking(&mut self, file: &File) {
+        let (services, networking) = (&file.services, &mut self.shared.cluster.networking);
+        let ranges = [services.api_server.service_range, services.controller_manager.service_range];
+        if let Some(range) = ranges[0].or(ranges[1]).or("10.43.0.0/16".parse().ok()) {
+            networking.service_subnet = range;
+        }
+        networking.pod_subnet = services.controller_manager.pod_range.or("10.42.0.0/16".parse().ok());
+        if let Some(domain) = &services.kubelet.cluster_domain {
+            networking.dns_domain = domain.clone();
+        }
+        self.shared.kadm.dns_address = services.kubelet.cluster_dns_server;
+        if let [Some(first), Some(second)] = ranges
+            && first != second
+        {
+            self.error(
+                "services.kube-controller.service_cluster_ip_range",
+                format!("{second} must be kube-api's range, {first}"),
+            );
+        }
+        match file.network.plugin.as_deref() {
+            Some("builtin") => self.shared.kadm.pod_network = Some(PodNetwork::Builtin),
+            Some("none") | None => {}
+            Some(_) => drop(self.ignored.insert("network.plugin".into())),
+        }
+    }
+
+    fn registries(&mut self, registries: &[PrivateRegistry]) {
+        let mut has_default = false;
+        for (index, registry) in registries.iter().enumerate() {
+            let path = format!("private_registries[{index}]");
+            let url = registry.url.as_deref().unwrap_or("docker.io");
+            let url = url.strip_prefix("https://").unwrap_or(url);
+            if url.contains('@') {
+                self.error(&path, "`url` holds a login; give that as `user` and `password`");
+                continue;
+            }
+            let Some(url) = self.parse::<crate::ImageRepository>(&format!("{path}.url"), url) else { continue };
+            if registry.is_default {
+                if std::mem::replace(&mut has_default, true) {
+                    self.error(&path, "only one registry can be the default");
+                }
+                self.shared.cluster.image_repository = url.clone();
+            }
+            match (registry.user.clone(), registry.password.clone()) {
+                (Some(user), Some(password)) => self.shared.kadm.registries.push(Registry { url, user, password }),
+                (None, None) => {}
+                _ => self.error(&path, "give both `user` and `password`, or neither"),
+            }
+        }
+    }
+
+    fn kubelet(&mut self, kubelet: &Kubelet) {
+        let common = kubelet.common("services.kubelet");
+        self.shared.kubelet_flags = self.flags(common);
+        for (flag, key) in [("node-ip", "internal_address"), ("hostname-override", "hostname_override")] {
+            if self.shared.kubelet_flags.get(flag).is_some() {
+                let path = format!("{}.extra_args.{flag}", common.path);
+                self.error(&path, format!("every node would get this value; give each its `{key}` instead"));
+            }
+        }
+        if let Some(Err(error)) = self.shared.kubelet_flags.get("node-labels").map(crate::check_labels) {
+            self.error("services.kubelet.extra_args.node-labels", error.0);
+        }
+        let variables = self.environment(common).into_iter();
+        self.shared.kubelet_environment = variables.map(|it| (it.name, it.value.unwrap_or_default())).collect();
+        self.shared.kubelet.insert("failSwapOn".into(), kubelet.fail_swap_on.into());
+        if kubelet.generate_serving_certificate {
+            self.shared.kubelet.insert("serverTLSBootstrap".into(), true.into());
+        }
+    }
+
+    fn dns(&mut self, file: &File) {
+        match file.dns.provider {
+            Some(DnsProvider::Nobody) => self.shared.cluster.dns.disabled = Some(true),
+            Some(DnsProvider::KubeDns) => self.warn("dns.provider", "kube-dns was removed; CoreDNS takes its place"),
+            Some(DnsProvider::CoreDns) | None => {}
+        }
+        if let Some(image) = self.image("system_images.coredns", file.system_images.get("coredns").map(String::as_str))
+        {
+            self.shared.cluster.dns.image_tag = service::tag(&image);
+            let pod = json!({"spec": {"containers": [{"name": "coredns", "image": image}]}});
+            self.patch(patch::COREDNS, "system_images.coredns", json!({"spec": {"template": pod}}));
+        }
+    }
+
+    pub(super) fn addon_files(&mut self, listed: &[String]) -> Vec<String> {
+        for (index, _) in listed.iter().enumerate().filter(|(_, item)| item.contains("://")) {
+            self.warn(&format!("addons_include[{index}]"), "kadm fetches no URL; download the file, and list its path");
+        }
+        listed.iter().filter(|item| !item.contains("://")).cloned().collect()
+    }
+}

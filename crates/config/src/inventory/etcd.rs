@@ -1,0 +1,99 @@
+//! etcd on the inventory's nodes or outside them, and its snapshots.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use super::format::{Etcd, File};
+use super::{Machine, Reader, Role, service};
+use crate::documents::{ExternalEtcd, LocalEtcd};
+use crate::{AbsolutePath, GoDuration, Host, Runs, San, SecretText, layout, supplies};
+
+const SECTION: &str = "services.etcd";
+
+impl Reader {
+    pub(super) fn etcd(&mut self, file: &File, machines: &[Machine]) {
+        let given = &file.services.etcd;
+        if let Some(prefix) = &given.prefix {
+            self.api_flag("etcd-prefix", prefix);
+        }
+        if !given.external_urls.is_empty() {
+            return self.external_etcd(given);
+        }
+        if given.ca_cert.is_some() || given.cert.is_some() || given.key.is_some() {
+            self.warn(SECTION, "ca_cert, cert and key are used only with external_urls");
+        }
+        let common = given.common(SECTION);
+        let image = self.image("services.etcd.image", common.image);
+        let image =
+            image.or_else(|| self.image("system_images.etcd", file.system_images.get("etcd").map(String::as_str)));
+        let members = || machines.iter().filter(|machine| machine.has(Role::Etcd));
+        let names = members().map(|member| &member.internal_address).filter(|host| matches!(host, Host::Name(_)));
+        let mut local = LocalEtcd {
+            image_tag: image.as_deref().and_then(service::tag),
+            extra_args: self.flags(common),
+            extra_envs: self.environment(common),
+            server_cert_sans: names.cloned().map(San::Host).collect(),
+            ..LocalEtcd::default()
+        };
+        if let Some(prefix) = &file.prefix_path {
+            local.data_dir = AbsolutePath(prefix.child(&local.data_dir.as_str()[1..]));
+        }
+        self.shared.cluster.etcd.local = Some(local);
+        if let Some(patch) = Self::pod_patch("etcd", image, &self.binds(common), &[]) {
+            self.patch("etcd", SECTION, patch);
+        }
+        // One template serves all masters, so if one has no member of its own, all use the whole list.
+        if machines.iter().any(|machine| machine.runs() == Some(Runs::ControlPlane)) {
+            let urls: Vec<_> = members().map(|member| member.endpoint(layout::ETCD_CLIENT_PORT).url()).collect();
+            self.api_flag("etcd-servers", &urls.join(","));
+        }
+        self.snapshots(given);
+    }
+
+    fn external_etcd(&mut self, given: &Etcd) {
+        let mut file = |name: &str, content: &Option<SecretText>| {
+            let path = format!("{}/{name}", layout::SUPPLY_DIR);
+            self.shared.master_files.insert(path.clone(), content.clone()?);
+            supplies::mount_folder(&mut self.shared.cluster);
+            Some(AbsolutePath(path))
+        };
+        let external = ExternalEtcd {
+            endpoints: given.external_urls.clone(),
+            ca_file: file("etcd-ca.crt", &given.ca_cert),
+            cert_file: file("etcd-client.crt", &given.cert),
+            key_file: file("etcd-client.key", &given.key),
+            ..ExternalEtcd::default()
+        };
+        self.shared.cluster.etcd.external = Some(external);
+        let places = &self.found.places.given;
+        let own = ["image", "extra_args", "extra_args_array", "extra_binds", "extra_env", "snapshot", "backup_config"];
+        let set = own.map(|key| format!("{SECTION}.{key}")).into_iter().filter(|key| places.contains_key(key));
+        self.ignored.extend(set);
+    }
+
+    /// `backup_config` wins over the three older keys, as in RKE.
+    fn snapshots(&mut self, given: &Etcd) {
+        let snapshots = &mut self.shared.kadm.snapshots;
+        let keep = match &given.backups {
+            Some(backups) => {
+                if backups.interval_hours > 0 {
+                    snapshots.interval = GoDuration::hours(backups.interval_hours.into());
+                }
+                backups.retention
+            }
+            None => {
+                snapshots.interval = given.creation.unwrap_or(snapshots.interval);
+                let count = given.retention.map(|it| it.0.as_secs().div_ceil(snapshots.interval.0.as_secs().max(1)));
+                count.map_or(0, |count| count.try_into().unwrap_or(u16::MAX))
+            }
+        };
+        snapshots.keep = NonZeroU16::new(keep).unwrap_or(snapshots.keep);
+        if !given.backups.as_ref().map_or(given.snapshot != Some(false), |backups| backups.enabled) {
+            snapshots.interval = GoDuration(Duration::ZERO);
+        }
+        if given.backups.as_ref().is_some_and(|backups| backups.s3.is_some()) {
+            let message = format!("kadm uploads nothing; copy {} from a master yourself", layout::SNAPSHOT_DIR);
+            self.warn("services.etcd.backup_config.s3backupconfig", message);
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Logins for private registries, and Docker's file for them, which the kubelet reads.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::documents::Registry;
+use crate::shape::{Shape, Shaped};
+
+/// Text that no message may show.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretText(pub(crate) String);
+
+impl SecretText {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for SecretText {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(crate::HIDDEN)
+    }
+}
+
+impl Shaped for SecretText {
+    fn shape() -> Shape {
+        Shape::Text
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub password: SecretText,
+}
+
+/// Logins by registry, which may have a path.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Logins(BTreeMap<String, Login>);
+
+impl Logins {
+    pub fn of(registries: &[Registry]) -> Self {
+        let entry =
+            |it: &Registry| (it.url.to_string(), Login { user: it.user.clone(), password: it.password.clone() });
+        Self(registries.iter().map(entry).collect())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// What a `config.json` holds. Entries of other forms, such as credential helpers, are passed over.
+    pub fn parse(file: &[u8]) -> Self {
+        let json: Value = serde_json::from_slice(file).unwrap_or_default();
+        let entry = |(registry, entry): (&String, &Value)| {
+            let pair = String::from_utf8(STANDARD.decode(entry["auth"].as_str()?).ok()?).ok()?;
+            let (user, password) = pair.split_once(':')?;
+            let registry = registry.rsplit("://").next()?.trim_end_matches('/');
+            Some((registry.to_owned(), Login { user: user.into(), password: SecretText(password.into()) }))
+        };
+        Self(json["auths"].as_object().into_iter().flatten().filter_map(entry).collect())
+    }
+
+    /// A `config.json` with these logins, and with everything else that `existing` has.
+    pub fn file_over(&self, existing: &[u8]) -> String {
+        let mut json = serde_json::from_slice(existing).unwrap_or(json!({}));
+        for (registry, Login { user, password }) in &self.0 {
+            let auth = STANDARD.encode(format!("{user}:{}", password.0));
+            json_patch::merge(
+                &mut json,
+                &json!({"auths": {registry: {"auth": auth, "username": null, "password": null}}}),
+            );
+        }
+        format!("{json:#}\n")
+    }
+
+    /// The login whose registry is the longest start of the image's name.
+    pub fn for_image(&self, image: &str) -> Option<&Login> {
+        let names_host =
+            image.split_once('/').is_some_and(|(host, _)| host.contains(['.', ':']) || host == "localhost");
+        let image = if names_host { image.to_owned() } else { format!("docker.io/{image}") };
+        let covers = |registry: &str| image.strip_prefix(registry).is_some_and(|rest| rest.starts_with('/'));
+        self.0.iter().rev().find(|(registry, _)| covers(registry)).map(|(_, login)| login)
+    }
+}

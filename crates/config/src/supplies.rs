@@ -1,0 +1,126 @@
+//! The files that kadm gives a node besides kubeadm's: the user's from an inventory, and defaults for flags that name them.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use crate::documents::{ClusterConfiguration, HostPathMount, HostPathType};
+use crate::{AbsolutePath, Cluster, DnsName, Logins, Node, SecretText, layout, yaml};
+
+pub const ENCRYPTION: &str = "/etc/kubernetes/kadm/encryption.yaml";
+pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/kadm/audit-policy.yaml";
+pub(crate) const ADMISSION: &str = "/etc/kubernetes/kadm/admission.yaml";
+pub(crate) const AUTHENTICATION: &str = "/etc/kubernetes/kadm/authentication.yaml";
+
+/// What a run has been given for the node. It is secret, so it is in no record and in no ConfigMap.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Supplies {
+    pub logins: Logins,
+    /// Contents by path.
+    pub files: BTreeMap<String, SecretText>,
+}
+
+pub enum Supply {
+    Given(SecretText),
+    /// Written if the file is missing, and the user's to edit from then on.
+    Default(Value),
+    /// An encryption configuration with a new key. Only a new cluster's first master may make one.
+    NewKey,
+}
+
+/// Each such file of a node, by path.
+pub fn files(cluster: &Cluster, node: &Node, is_master: bool) -> BTreeMap<String, Supply> {
+    let mut files: BTreeMap<_, _> =
+        node.supplies.files.iter().map(|(path, text)| (path.clone(), Supply::Given(text.clone()))).collect();
+    let named = cluster.config.api_server.extra_args.0.iter().filter(|_| is_master);
+    for path in named.map(|argument| argument.value.as_str()) {
+        let supply = match (path, files.get(path)) {
+            (ADMISSION, Some(Supply::Given(own))) if cluster.is_hardened() => Supply::Given(with_pod_security(own)),
+            (_, Some(_)) => continue,
+            (ENCRYPTION, _) => Supply::NewKey,
+            (AUDIT_POLICY, _) => Supply::Default(audit_policy()),
+            (ADMISSION, _) if cluster.is_hardened() => Supply::Default(admission(vec![restricted_pods()])),
+            (AUTHENTICATION, _) => Supply::Default(authentication()),
+            _ => continue,
+        };
+        files.insert(path.into(), supply);
+    }
+    files
+}
+
+/// Mounts a folder in the API server's pod, unless something is mounted there.
+pub(crate) fn mount(config: &mut ClusterConfiguration, name: &str, folder: &str, read_only: bool) {
+    let (volumes, path) = (&mut config.api_server.extra_volumes, AbsolutePath(folder.into()));
+    if volumes.iter().all(|volume| volume.mount_path != path) {
+        volumes.push(HostPathMount {
+            name: DnsName(name.into()),
+            host_path: path.clone(),
+            mount_path: path,
+            read_only: read_only.then_some(true),
+            path_type: Some(HostPathType::DirectoryOrCreate),
+        });
+    }
+}
+
+/// Mounts the folder of these files.
+pub(crate) fn mount_folder(config: &mut ClusterConfiguration) {
+    mount(config, "kadm", layout::SUPPLY_DIR, true);
+}
+
+/// Secrets that were written before stay readable, through `identity`.
+pub fn encryption(key: &[u8; 32]) -> Value {
+    let secret = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, key);
+    let providers = json!([{"secretbox": {"keys": [{"name": "key1", "secret": secret}]}}, {"identity": {}}]);
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets"], "providers": providers}],
+    })
+}
+
+/// Who did what, and never a body, which could hold a secret. Heartbeats would drown all else.
+fn audit_policy() -> Value {
+    let leases = json!([{"group": "coordination.k8s.io", "resources": ["leases"]}]);
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "nonResourceURLs": ["/healthz*", "/livez*", "/readyz*"]},
+            {"level": "None", "verbs": ["get", "update"], "resources": leases},
+            {"level": "Metadata"},
+        ],
+    })
+}
+
+fn authentication() -> Value {
+    let paths = ["/healthz", "/livez", "/readyz", "/api/v1/namespaces/kube-public/configmaps/cluster-info"];
+    json!({
+        "apiVersion": "apiserver.config.k8s.io/v1beta1",
+        "kind": "AuthenticationConfiguration",
+        "anonymous": {"enabled": true, "conditions": paths.map(|path| json!({"path": path}))},
+    })
+}
+
+pub(crate) fn admission(plugins: Vec<Value>) -> Value {
+    json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins})
+}
+
+pub(crate) fn restricted_pods() -> Value {
+    let configuration = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": "restricted", "warn": "restricted", "audit": "restricted"},
+        "exemptions": {"namespaces": ["kube-system"]},
+    });
+    json!({"name": "PodSecurity", "configuration": configuration})
+}
+
+fn with_pod_security(own: &SecretText) -> SecretText {
+    let own = yaml::read_one("", own.0.as_bytes()).unwrap_or_default();
+    let mut plugins = own["plugins"].as_array().cloned().unwrap_or_default();
+    if plugins.iter().all(|plugin| plugin["name"] != "PodSecurity") {
+        plugins.push(restricted_pods());
+    }
+    SecretText(yaml::write(&admission(plugins)))
+}

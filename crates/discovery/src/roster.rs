@@ -1,0 +1,95 @@
+//! What the masters do for every Node: the table of routes, and the labels that a kubelet may not give itself.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use kadm_cluster::{Api, Locator, Patch};
+use kadm_components::rbac::{grant, group, rule};
+use kadm_config::Cluster;
+use kadm_engine::routes::{CONFIG_MAP, RouteTable};
+use kadm_engine::{Plan, Result, Run, Step};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+const NODES: &str = "/api/v1/nodes";
+
+pub fn is_needed(cluster: &Cluster) -> bool {
+    cluster.has_builtin_network() || !cluster.kadm.node_labels.is_empty()
+}
+
+/// Makes the table of routes, unless it exists or the cluster has no use for it.
+pub async fn publish(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
+    let read = rule("", &["configmaps"], &[CONFIG_MAP], &["get", "list", "watch"]);
+    let access = grant(Some("kube-system"), "kadm:routes", &[read], &[group("system:nodes")]);
+    let objects =
+        [RouteTable::default().config_map()].into_iter().chain(access).filter(|_| cluster.has_builtin_network());
+    run.keeping().apply_to(api, Plan::objects(objects)).await.map(drop)
+}
+
+type Wanted<'a> = BTreeMap<&'a str, BTreeMap<&'a str, &'a str>>;
+
+fn wanted(cluster: &Cluster) -> Wanted<'_> {
+    let mut wanted = Wanted::new();
+    for (group, node) in
+        cluster.kadm.node_labels.iter().flat_map(|group| group.nodes.iter().map(move |node| (group, node)))
+    {
+        wanted
+            .entry(node.as_str())
+            .or_default()
+            .extend(group.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+    }
+    wanted
+}
+
+/// For each Node, the wanted labels whose present value is `replaceable`.
+fn lacking(wanted: &Wanted<'_>, nodes: &[&Value], replaceable: fn(&Value) -> bool) -> Vec<(String, Value)> {
+    let of_node = |node: &&Value| {
+        let (name, present) = (node["metadata"]["name"].as_str()?, &node["metadata"]["labels"]);
+        let labels =
+            wanted.get(name)?.iter().filter(|(key, value)| present[**key] != **value && replaceable(&present[**key]));
+        let labels: BTreeMap<_, _> = labels.collect();
+        (!labels.is_empty()).then(|| (name.to_owned(), json!(labels)))
+    };
+    nodes.iter().filter_map(of_node).collect()
+}
+
+fn labelling(lacking: Vec<(String, Value)>) -> Plan {
+    let step = |(name, labels): (String, Value)| {
+        Step::Patched(Locator::new("v1", "Node", None, &name), Patch::Merge, json!({"metadata": {"labels": labels}}))
+    };
+    lacking.into_iter().map(step).collect()
+}
+
+/// Gives the Nodes their labels, also those that have another value.
+pub async fn relabel(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
+    let nodes = if cluster.kadm.node_labels.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
+    run.apply_to(api, labelling(lacking(&wanted(cluster), &nodes.iter().collect::<Vec<_>>(), |_| true))).await.map(drop)
+}
+
+/// Follows the Nodes until the watch is lost. It only adds labels, so two masters that disagree cannot fight.
+pub async fn keep(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
+    let (wanted, (publish, mut seen)) = (wanted(cluster), watch::channel(None));
+    let look = |nodes: &[&Value]| {
+        let table = cluster.has_builtin_network().then(|| RouteTable::of(nodes));
+        let now = Some((table, lacking(&wanted, nodes, Value::is_null)));
+        publish.send_if_modified(|known| std::mem::replace(known, now) != *known);
+        ControlFlow::<()>::Continue(())
+    };
+    let act = async {
+        while seen.changed().await.is_ok() {
+            let Some((table, lacking)) = seen.borrow_and_update().clone() else { continue };
+            let data = table.map(|table| json!({"data": table.config_map()["data"]}));
+            run.apply_to(
+                api,
+                Plan::from_iter(data.map(|data| Step::Patched(RouteTable::locator(), Patch::Merge, data))),
+            )
+            .await?;
+            run.apply_to(api, labelling(lacking)).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        lost = api.watch(NODES, look) => Ok(lost?),
+        failed = act => failed,
+    }
+}

@@ -1,0 +1,76 @@
+//! Replaces this node's etcd pod, with the shortest pause that the kubelet allows.
+//!
+//! A running kubelet stops the old pod first, waits ten seconds, and then updates the mirror pod through an API server
+//! that has no etcd, which takes until that request times out. A kubelet that has just started knows nothing of the
+//! old pod, so it does all that while the old member still serves.
+
+use std::time::Duration;
+
+use kadm_cluster::Locator;
+use kadm_config::Component;
+use kadm_engine::connect::Probe;
+use kadm_engine::quorum::{Quorum, Seat};
+use kadm_engine::{Plan, Progress, Result, Step};
+use kadm_host::cri::Runtime;
+use kadm_host::facts;
+use kadm_host::systemd::{self, KUBELET, State, Verb};
+use serde_json::Value;
+
+use super::{Mover, primary};
+
+const SANDBOX_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Applies the plan that writes the manifest, and says whether that has changed.
+pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
+    let Mover { run, master, .. } = mover;
+    if let Ok(quorum) = Quorum::survey(&run.files, master, &[]).await
+        && let Some(own) = quorum.own(master)
+    {
+        quorum.step_down(run, &own.member).await.unwrap_or_else(|error| run.warn(error.0.message));
+    }
+    // A run that was killed below has left the kubelet stopped.
+    let is_stopped = systemd::unit(KUBELET).await?.state != State::Running;
+    let old = primary(master, Component::Etcd).await?;
+    let api = mover.api.clone().with_patience(Duration::ZERO).with_deadline(Duration::from_secs(3));
+    let node = api.get::<Value>(&Locator::node(&master.node.name).path()).await.ok().flatten().unwrap_or_default();
+    // A kubelet of another version would replace every static pod, with no handover.
+    let is_same_kubelet =
+        node["status"]["nodeInfo"]["kubeletVersion"] == serde_json::json!(facts::kubelet_version().await);
+    let restart = Step::Service(Verb::Restart, KUBELET);
+    let Some(old) = old.filter(|_| is_same_kubelet && !manifest.0.is_empty()) else {
+        let changed = run.apply(manifest).await?;
+        return run.apply(Plan::from_iter(is_stopped.then_some(restart))).await.map(|_| changed);
+    };
+
+    let runtime = Runtime::at(&master.node.cri_socket);
+    let before = runtime.pods().await?;
+    run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
+    let mirror = Step::NoDeadPod(Locator::system("Pod", &old.pod_name));
+    run.apply_to(&api, mirror).await.map(drop).unwrap_or_else(|error| run.warn(error.0.message));
+    let written = run.apply(manifest).await;
+    run.apply(restart).await?;
+    let changed = written?;
+    let has_sandbox = run.wait("the new etcd pod", SANDBOX_PATIENCE, async || {
+        let pods = runtime.pods().await?;
+        Ok(Progress::when(pods.iter().any(|pod| pod.1 == old.pod_name && !before.contains(pod)), "it has no sandbox"))
+    });
+    // Otherwise the wait for the new member names the cause.
+    if has_sandbox.await.is_ok() && !run.dry_run {
+        runtime.stop(&old, Duration::from_secs(2)).await.unwrap_or_else(|error| run.warn(error));
+    }
+    Ok(changed)
+}
+
+pub async fn wait_until_used(Mover { run, master, limit, .. }: &Mover<'_>) -> Result<()> {
+    run.wait("etcd to serve again", *limit, async || {
+        let quorum = Quorum::survey(&run.files, master, &[]).await;
+        if !quorum.is_ok_and(|quorum| quorum.own(master).is_some_and(Seat::is_healthy)) {
+            return Ok(Progress::Pending("this member has no leader".into()));
+        }
+        if !master.components().contains(&Component::ApiServer) {
+            return Ok(Progress::Done);
+        }
+        Ok(Progress::of(Probe::at(&run.files, Component::ApiServer, &master.local_endpoint().url())?.thorough().await))
+    })
+    .await
+}

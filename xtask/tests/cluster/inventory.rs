@@ -1,0 +1,196 @@
+//! Clusters from an inventory, with the built-in pod network and a private registry.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+use xtask::{Counter, Lab, Node, eventually, lab, registry, start_inventory};
+
+use crate::support::*;
+use crate::{as_planned, hardened};
+
+const FILE: &str = "--inventory cluster.yml";
+
+fn boot<const N: usize>(lab: &Lab, name: &str) -> Result<[Node; N]> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../testdata/inventory");
+    let nodes = lab.boot_inventory(&std::fs::read_to_string(folder.join(name))?, &folder)?;
+    nodes.try_into().ok().context("the inventory has another number of nodes")
+}
+
+fn edit(node: &Node, filter: &str) -> Result<()> {
+    node.ok(&format!("jq '{filter}' cluster.yml >edited; mv edited cluster.yml")).map(drop)
+}
+
+/// A pod on each node reaches the other's, by its name through the Service, and is seen under its own address.
+fn pods_connect(master: &Node, names: [&str; 2], image: &str) -> Result<()> {
+    let serve = r"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin; printf '#!/bin/sh\necho; echo $REMOTE_ADDR' >peer; chmod +x peer; exec httpd -f -p 0.0.0.0:8080 -h /tmp";
+    for (index, name) in names.iter().enumerate() {
+        let container = json!({"name": "web", "image": image, "command": ["sh", "-c", serve]});
+        let spec = json!({"nodeName": name, "tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 0, "containers": [container]});
+        let metadata = json!({"name": format!("web{index}"), "labels": {"web": index.to_string()}});
+        master.write(
+            "/root/pod.json",
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string(),
+        )?;
+        system(master, "apply -f pod.json")?;
+    }
+    system(master, "wait --for=condition=Ready pod/web0 pod/web1 --timeout=60s")?;
+    system(master, "expose pod web1 --port 8080")?;
+    let source = system(master, "get pod web0 -o jsonpath={.status.podIP}")?;
+    prints(master, "kubectl -n kube-system exec web0 -- wget -qO- -T 3 http://web1:8080/cgi-bin/peer", &source)?;
+    // The switch has no route to any pod, so its answer arrives only if the node has lent its address.
+    system(master, "exec web1 -- ping -c 1 -W 3 10.77.0.1")?;
+    system(master, "delete pod/web0 pod/web1 service/web1").map(drop)
+}
+
+#[test]
+fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
+    let mut lab = lab!()?;
+    lab.serve_registry()?;
+    let [master, worker] = boot(&lab, "two-nodes.yml")?;
+    assert_eq!(master.ok("ctr -n k8s.io images ls -q")?, "");
+
+    refuses(&worker, &format!("kadm init {FILE}"), 3, &["w1 is no master", "1. On cp1: kadm init"])?;
+    master.ok("jq '.private_registries[0].password = \"wrong-password\"' cluster.yml >wrong.yml")?;
+    let said = refuses(&master, "kadm init --inventory wrong.yml --v 9", 2, &["cannot pull", "401"])?;
+    ensure!(!said.contains("wrong-password"));
+
+    let flags = "--profile hardened";
+    let mut said = master.ok(&format!("kadm init {FILE} {flags} --v 9 2>&1"))?;
+    ensure!(said.contains("2. On w1: kadm join --inventory FILE --token STRING"), "{said}");
+    said += &worker.ok(&format!("{} {FILE} --v 9 2>&1", master.ok("kadm token create --print-join-command")?))?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=60s node --all")?;
+    as_planned::check(&master, &master, "cp1", flags)?;
+    as_planned::check(&master, &worker, "w1", flags)?;
+    master.ok("kubectl -n kube-system get configmap inline; kubectl -n included get configmap included")?;
+    assert_eq!(system(&master, "get service kube-dns -o jsonpath={.spec.clusterIP}")?, "10.43.0.53");
+    pods_connect(&master, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
+    hardened::check_effects(&master, &worker)?;
+
+    for node in [&master, &worker] {
+        said += &node.ok(&format!("journalctl -o cat; cat /var/lib/kadm/node.json; kadm plan {FILE} -o json"))?;
+    }
+    said += &master.ok(&format!("kubectl get configmaps -A -o yaml; kadm apply {FILE} --dry-run"))?;
+    let encoded = master.ok(&format!("printf {}:{} | base64", registry::USER, registry::PASSWORD))?;
+    ensure!(!said.contains(registry::PASSWORD) && !said.contains(&encoded), "the password is shown");
+
+    let archive = format!("/releases/{}/images/busybox.tar", lab.version());
+    fails(&worker, "kadm config images import cluster.yml", 1, &["ctr"])?;
+    worker.ok(&format!("kadm config images import {archive}"))?;
+    master.ok("kubectl cordon cp1")?;
+    schedules(&master)?;
+
+    worker.ok("kadm reset --force; test -z \"$(ip route show proto 107; iptables-save | grep 'comment kadm'; ls /etc/cni/net.d)\"")?;
+    master.ok("kubectl delete node w1")?;
+    prints(&master, "ip route show proto 107", "")
+}
+
+fn members(node: &Node) -> Result<Value> {
+    Ok(status(node)?["etcd"]["members"].take())
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn split_roles_are_built_changed_and_restored() -> Result<()> {
+    let lab = lab!()?;
+    let nodes = boot(&lab, "split-roles.yml")?;
+    timed("five nodes with split roles", || start_inventory(&nodes).map(drop))?;
+    let [cp1, cp2, e1, e2, e3] = &nodes;
+    let names = ["cp1", "cp2", "10.77.0.21", "w2", "w3"];
+    assert_eq!(members(cp1)?, json!(names[2..]));
+    nodes.iter().zip(names).try_for_each(|(node, name)| as_planned::check(cp1, node, name, ""))?;
+    nodes.iter().try_for_each(|node| eventually("a clean status", MINUTE, || node.ok("kadm status")).map(drop))?;
+    pods_connect(cp1, ["cp2", "w3"], "lab.test/busybox:1")?;
+    ensure!(cp2.ok(&format!("kadm apply {FILE} --yes"))?.contains("Nothing differs"));
+
+    // A blocked port is found before anything changes.
+    cp2.ok("kadm reset --force")?;
+    refuses(cp2, &format!("kadm init {FILE}"), 2, &["answers already on cp1"])?;
+    e3.ok("iptables -I INPUT -s 10.77.0.12 -p tcp -m multiport --dports 2379,10250 -j DROP")?;
+    let line = format!("{} {FILE}", cp1.ok(INVITE_MASTER)?);
+    refuses(cp2, &line, 2, &["w3 at 10.77.0.23:2379", "w3 at 10.77.0.23:10250"])?;
+    e3.ok("iptables -D INPUT 1")?;
+    refuses(e1, &format!("{} {FILE}", cp1.ok("kadm token create --print-join-command")?), 3, &["is a worker's"])?;
+
+    let counter = Counter::start_with(e3, cp1, cp1.address(), MINUTE / 2)?;
+    counted("a change of etcd's flags, and of a label", counter, MINUTE / 2, || {
+        let filter =
+            r#".services.etcd.extra_args["quota-backend-bytes"] = "3000000000" | .nodes[4].labels.tier = "back""#;
+        [cp1, e1, e2, e3].iter().try_for_each(|node| {
+            edit(node, filter)?;
+            node.ok(&format!("kadm apply {FILE} --yes")).map(drop)
+        })
+    })?;
+    as_planned::check(cp1, e3, "w3", "")?;
+    e1.ok("pgrep -f '^etcd .*quota-backend-bytes'; kadm upgrade node")?;
+
+    cp1.ok("kubectl create configmap kept; kadm etcd snapshot backup.db; kubectl create configmap lost")?;
+    fails(cp1, recipe("Restore")?, 3, &["etcd has nodes of its own"])?;
+    e3.write("/root/backup.db", cp1.read_bytes("/root/backup.db")?)?;
+    [e1, e2].iter().try_for_each(|node| node.ok("kadm reset --force").map(drop))?;
+    assert_eq!(members(cp1)?, json!(["w3"]));
+    e3.ok(recipe("Restore")?)?;
+    prints(cp1, "kubectl get configmap kept lost --ignore-not-found -o name --request-timeout=5s", "configmap/kept")?;
+    e2.ok(&line)?;
+    assert_eq!(members(cp1)?, json!(["w2", "w3"]));
+    cp1.ok("kadm node remove 10.77.0.21")?;
+    schedules(cp1)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn a_kubeadm_file_gives_the_registry_and_the_pod_network_too() -> Result<()> {
+    let mut lab = lab!()?;
+    lab.serve_registry()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    [&master, &worker].iter().try_for_each(|node| node.leave_pod_network_to_kadm())?;
+    master.ok(&format!(
+        "echo 'podNetwork: builtin' >>cluster.yaml; kadm config images pull --config cluster.yaml; {STATIC_INIT}"
+    ))?;
+    join(&master, &worker)?;
+
+    worker.power_off().and_then(|()| worker.power_on())?;
+    prints(&worker, "ip route show proto 107 | wc -l", "1")?;
+    pods_connect(&master, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
+
+    master.ok(
+        "sed -i 's/^registries: .\\(.*\\)/registries: [{url: other.test, user: a, password: b}, \\1/' cluster.yaml",
+    )?;
+    ensure!(master.ok(recipe("Change the configuration")?)?.contains("one at a time: w1"));
+    worker.ok("kadm apply --yes; grep -q other.test /var/lib/kubelet/config.json").map(drop)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<()> {
+    let lab = lab!()?;
+    let [master] = boot(&lab, "api-server.yml")?;
+    master.ok(&include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh")
+        .replace("--listen-client-http-urls https://10.77.0.11:2479", ""))?;
+    master.ok("cd /srv/etcd; jq --rawfile ca ca.crt --rawfile cert member.crt --rawfile key member.key \
+               '.services.etcd += {ca_cert: $ca, cert: $cert, key: $key}' /root/cluster.yml >edited; mv edited /root/cluster.yml")?;
+    let review = r#"{"apiVersion": "authentication.k8s.io/v1beta1", "kind": "TokenReview", "status": {"authenticated": true, "user": {"username": "hooked"}}}"#;
+    master.write(
+        "/srv/hook/cgi-bin/review",
+        format!("#!/bin/sh\nprintf 'Content-Type: application/json\\r\\n\\r\\n'\necho '{review}'\n"),
+    )?;
+    master.ok("chmod +x /srv/hook/cgi-bin/review; systemd-run busybox httpd -f -p 127.0.0.1:8088 -h /srv/hook")?;
+    master.ok(&format!("kadm init {FILE}"))?;
+
+    let etcd = "etcdctl --endpoints 10.77.0.11:2379 --cacert /srv/etcd/ca.crt --cert /srv/etcd/member.crt --key /srv/etcd/member.key";
+    master.ok(&format!("kubectl create secret generic probe --from-literal=a=b; {etcd} get /shop/secrets/default/probe | grep -a k8s:enc:secretbox"))?;
+    master.ok(
+        "grep -q '\"name\":\"probe\"' /var/log/kube-audit/audit-log.json; test -f /opt/rke/etc/kubernetes/pki/ca.key",
+    )?;
+    master.ok("curl -sk -H 'Authorization: Bearer anything' https://127.0.0.1:6443/api/v1/nodes | grep hooked")?;
+    master.ok("kubectl create service nodeport low --tcp 80 --node-port 20001; openssl x509 -in /opt/rke/etc/kubernetes/pki/apiserver.crt -text | grep api.example")?;
+    prints(&master, "kubectl run p --image=a:1 --dry-run=server -o jsonpath={..imagePullPolicy}", "Always")?;
+    master.ok("kubectl get node cp1 -o yaml | grep node.cloudprovider.kubernetes.io/uninitialized; grep -q region /etc/kubernetes/cloud-config")?;
+
+    edit(
+        &master,
+        r#".services["kube-api"].audit_log.configuration.policy.rules = [{level: "None"}] | .addons = "{apiVersion: v1, kind: ConfigMap, metadata: {name: later}}""#,
+    )?;
+    master.ok(&format!("kadm apply {FILE} --yes; kubectl -n kube-system get configmap later"))?;
+    master.ok("kubectl create configmap unseen; ! grep -q unseen /var/log/kube-audit/audit-log.json").map(drop)
+}
