@@ -11,7 +11,7 @@ use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::lab::state::State;
 use crate::lab::{self, boot, enter, logs, up};
-use crate::workspace::Workspace;
+use crate::workspace::{Profile, Workspace};
 use crate::{Counter, Node, NodeName, Version, checks, counter};
 
 /// The project's own tasks.
@@ -25,6 +25,8 @@ enum Task {
         /// Run only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Measure a release build against its targets
+    Bench,
     /// Run a cluster on this machine
     #[command(subcommand)]
     Lab(LabTask),
@@ -100,6 +102,7 @@ pub fn run() -> Result<()> {
     match task {
         Task::Test(options) => checks::run(&options)?,
         Task::Sweep { filter } => checks::sweep(filter.as_deref())?,
+        Task::Bench => crate::bench::run()?,
         Task::Lab(task) => run_lab(task, &state()?)?,
         Task::Internal(Internal::Boot { node }) => match boot::isolate(&state()?, node)? {},
         Task::Internal(Internal::Init { node }) => match boot::become_init(&state()?, node)? {},
@@ -125,7 +128,8 @@ fn run_lab(task: LabTask, state: &State) -> Result<()> {
         }
         LabTask::Push => {
             let nodes = running(state)?;
-            let kadm = Workspace::read()?.build_kadm()?.context("the workspace has no package called kadm")?;
+            let kadm =
+                Workspace::read()?.build_kadm(Profile::Debug)?.context("the workspace has no package called kadm")?;
             nodes.iter().try_for_each(|node| node.install_kadm(&kadm))
         }
         LabTask::Load { what, nodes } => {

@@ -1,5 +1,6 @@
 //! The project's own tasks, and the lab that the end-to-end tests in `xtask/tests` run on. See `docs/lab.md`.
 
+mod bench;
 mod checks;
 pub mod cli;
 mod counter;

@@ -22,6 +22,12 @@ pub fn cargo() -> Command {
     command
 }
 
+#[derive(Clone, Copy)]
+pub enum Profile {
+    Debug,
+    Release,
+}
+
 #[derive(Deserialize)]
 pub struct Workspace {
     packages: Vec<Named>,
@@ -51,11 +57,15 @@ impl Workspace {
     }
 
     /// Builds kadm and returns the binary, or nothing if the workspace has no such package.
-    pub fn build_kadm(&self) -> Result<Option<PathBuf>> {
+    pub fn build_kadm(&self, profile: Profile) -> Result<Option<PathBuf>> {
         if !self.packages.iter().any(|package| package.name == "kadm") {
             return Ok(None);
         }
-        let arguments = ["build", "--quiet", "--package=kadm", "--message-format=json-render-diagnostics"];
+        let profile = match profile {
+            Profile::Debug => "--profile=dev",
+            Profile::Release => "--profile=release",
+        };
+        let arguments = ["build", "--quiet", profile, "--package=kadm", "--message-format=json-render-diagnostics"];
         let messages = run(cargo().args(arguments).stderr(Stdio::inherit())).context("cannot build kadm")?;
         let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
         let kadm = artifacts.find(|artifact| artifact.target.name == "kadm");

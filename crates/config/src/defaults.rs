@@ -32,7 +32,7 @@ pub fn example(kind: Kind, version: &Version) -> Value {
             },
         }),
         Kind::Reset => json!({"certificatesDir": crate::layout::PKI_DIR, "criSocket": CriSocket::containerd()}),
-        Kind::Upgrade => json!({"diff": {}}),
+
         _ => json!({}),
     };
     json_patch::merge(&mut document, &placeholders);
@@ -63,7 +63,12 @@ fn render(documents: &Documents, kind: Kind) -> Value {
         }
         Kind::Join => kind.document(&documents.join),
         Kind::Reset => kind.document(&documents.reset),
-        Kind::Upgrade => kind.document(&documents.upgrade),
+        Kind::Upgrade => {
+            let mut document = kind.document(&documents.upgrade);
+            // kubeadm prints this section even when it is empty.
+            document["diff"] = json!(documents.upgrade.diff);
+            document
+        }
         Kind::Kubelet => kind.document(&documents.kubelet),
         Kind::Proxy => kind.document(&documents.proxy),
         Kind::Kadm => kind.document(&documents.kadm),

@@ -35,7 +35,7 @@ pub use self::node::Node;
 use self::state::State;
 pub use self::version::Version;
 use crate::files;
-use crate::workspace::Workspace;
+use crate::workspace::{Profile, Workspace};
 
 /// The right to use the lab, which one process has at a time.
 ///
@@ -56,7 +56,7 @@ impl Lab {
         ensure!(cfg!(feature = "lab"), "a file of lab tests must begin with #![cfg(feature = \"lab\")]");
         let workspace = Workspace::read()?;
         let logs = workspace.logs_dir(&thread::current().name().unwrap_or("unnamed").replace("::", "-"));
-        let kadm = workspace.build_kadm()?;
+        let kadm = workspace.build_kadm(Profile::Debug)?;
         let mut lab = Self::start(State::open(xtask.into())?, version, kadm).context("the lab cannot start")?;
         lab.test_logs = Some(logs);
         Ok(lab)

@@ -67,7 +67,10 @@ pub(super) fn point_at(state: &State, name: NodeName) -> Result<()> {
     let config = files::read_text(folder.join("config.toml"))?.replace("registry.k8s.io", ADDRESS);
     let hosts = "\n[plugins.\"io.containerd.grpc.v1.cri\".registry]\nconfig_path = \"/etc/containerd/certs.d\"\n";
     files::write(&folder.join("config.toml"), config + hosts)?;
-    files::write(&folder.join(format!("certs.d/{ADDRESS}/hosts.toml")), format!("server = \"http://{ADDRESS}\"\n"))
+    files::write(
+        &folder.join(format!("certs.d/{ADDRESS}/hosts.toml")),
+        format!("server = \"http://{ADDRESS}\"\n[host.\"http://{ADDRESS}\"]\n"),
+    )
 }
 
 /// A kubeadm file of the lab's, with its images from the registry.

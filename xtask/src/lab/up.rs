@@ -9,7 +9,7 @@ use super::enter::Scope;
 use super::state::State;
 use super::{Lab, Node, NodeName, Version, config, side_by_side};
 use crate::eventually;
-use crate::workspace::Workspace;
+use crate::workspace::{Profile, Workspace};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -36,7 +36,7 @@ pub struct Options {
 pub fn run(state: &State, options: &Options) -> Result<()> {
     let start = Instant::now();
     eprintln!("lab: building kadm");
-    let kadm = Workspace::read()?.build_kadm()?;
+    let kadm = Workspace::read()?.build_kadm(Profile::Debug)?;
     ensure!(options.bare || kadm.is_some(), "the workspace has no package called kadm; add --bare to do without");
 
     let inventory =

@@ -36,6 +36,14 @@ impl Reader {
             self.shared.cluster.certificates_dir = AbsolutePath(prefix.child(&layout::PKI_DIR[1..]));
         }
         self.networking(file);
+        let is_ipv4 = self.shared.cluster.networking.service_subnet.primary.addr().is_ipv4();
+        for (index, machine) in machines.iter().enumerate() {
+            if matches!(machine.internal_address, crate::Host::Address(address) if address.is_ipv4() != is_ipv4) {
+                let message =
+                    format!("{} must be of the same family as the first Service range", machine.internal_address);
+                self.error(&format!("nodes[{index}]"), message);
+            }
+        }
         self.registries(&file.private_registries);
         self.api_server(file, machines);
         self.etcd(file, machines);

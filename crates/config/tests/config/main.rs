@@ -4,6 +4,7 @@
 
 mod arguments;
 mod flags;
+mod inventory;
 mod kubeconfig;
 mod limits;
 mod names;

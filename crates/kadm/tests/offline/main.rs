@@ -3,6 +3,7 @@
 
 mod interface;
 mod pki;
+mod plan;
 
 use std::{path::Path, process::Command};
 

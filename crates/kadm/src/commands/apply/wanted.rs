@@ -165,7 +165,11 @@ fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static s
         ),
         ("profile", json!(cluster.kadm.profile), "pods and nodes were admitted under it"),
         ("podNetwork", json!(cluster.kadm.pod_network), "running pods have their addresses from it"),
-        ("dnsAddress", json!(cluster.dns_address()), "running pods use it"),
+        (
+            "dnsAddress",
+            json!(cluster.kadm.dns_address.filter(|it| *it != config.networking.service_subnet.nth(10))),
+            "running pods use it",
+        ),
         (
             "encryption with a key of kadm's",
             json!(

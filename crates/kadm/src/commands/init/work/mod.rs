@@ -216,8 +216,12 @@ impl<'a> Init<'a> {
             }
             located.check_ports(self.session, None, ignored).await?;
         }
+        // An inventory may bring files that the checks look for.
+        let mut prepared = run.clone();
+        prepared.files = run.files.scratch();
+        self.supplies()?.pretend(&prepared.files);
         kadm_preflight::check(
-            run,
+            &prepared,
             &kadm_preflight::Candidate {
                 cluster,
                 node,
