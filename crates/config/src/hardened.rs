@@ -32,9 +32,7 @@ pub fn add_to(config: &mut ClusterConfiguration) {
     wanted.iter().for_each(|(name, value)| flags.or_insert(name, value));
     let log = [("path", AUDIT_LOG), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")];
     log.iter().for_each(|(name, value)| flags.or_insert(&format!("audit-log-{name}"), value));
-    if let Some((folder, _)) = AUDIT_LOG.rsplit_once('/').filter(|_| flags.get("audit-log-path") == Some(AUDIT_LOG)) {
-        supplies::mount(config, "kadm-audit-log", folder, false);
-    }
+    supplies::mount_audit_log(config);
     supplies::mount_folder(config);
     for component in [&mut config.controller_manager, &mut config.scheduler] {
         component.extra_args.or_insert("profiling", "false");

@@ -31,7 +31,7 @@ pub use input::{Documents, Input, Kind, Override, Strictness};
 pub use logins::{Login, Logins, SecretText};
 pub use model::{Cluster, Component, Master, Node, Runs, Surroundings};
 pub use problem::{At, Problem, Problems};
-pub use redact::{HIDDEN, redact};
+pub use redact::{HIDDEN, SECRET_WORDS, redact, redact_difference, redact_variable};
 pub use resolve::Facts;
 pub use schema::json_schema;
 pub use values::*;

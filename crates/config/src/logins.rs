@@ -39,14 +39,23 @@ pub struct Login {
     pub password: SecretText,
 }
 
+/// A registry as images name it. Docker's own tools have other names for the Hub.
+pub(crate) fn canonical(registry: &str) -> &str {
+    match registry.trim_end_matches('/') {
+        "index.docker.io" | "index.docker.io/v1" | "registry-1.docker.io" => "docker.io",
+        other => other,
+    }
+}
+
 /// Logins by registry, which may have a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Logins(BTreeMap<String, Login>);
 
 impl Logins {
     pub fn of(registries: &[Registry]) -> Self {
-        let entry =
-            |it: &Registry| (it.url.to_string(), Login { user: it.user.clone(), password: it.password.clone() });
+        let entry = |it: &Registry| {
+            (canonical(it.url.as_str()).to_owned(), Login { user: it.user.clone(), password: it.password.clone() })
+        };
         Self(registries.iter().map(entry).collect())
     }
 
@@ -60,7 +69,7 @@ impl Logins {
         let entry = |(registry, entry): (&String, &Value)| {
             let pair = String::from_utf8(STANDARD.decode(entry["auth"].as_str()?).ok()?).ok()?;
             let (user, password) = pair.split_once(':')?;
-            let registry = registry.rsplit("://").next()?.trim_end_matches('/');
+            let registry = canonical(registry.rsplit("://").next()?);
             Some((registry.to_owned(), Login { user: user.into(), password: SecretText(password.into()) }))
         };
         Self(json["auths"].as_object().into_iter().flatten().filter_map(entry).collect())

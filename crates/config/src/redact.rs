@@ -13,6 +13,44 @@ pub fn redact(text: &str) -> String {
     hide_words(&text)
 }
 
+pub const SECRET_WORDS: [&str; 9] =
+    ["auth", "credential", "header", "key", "pass", "password", "pwd", "secret", "token"];
+
+/// A variable's value as it may be shown.
+pub fn redact_variable(name: &str, value: &str) -> String {
+    let name = name.to_lowercase();
+    match value.rsplit_once('@') {
+        _ if SECRET_WORDS.iter().any(|word| name.contains(word)) => HIDDEN.into(),
+        // A proxy needs no scheme, and its password may hold anything.
+        Some((_, host)) if name.ends_with("_proxy") => format!("{HIDDEN}@{host}"),
+        _ => redact(value),
+    }
+}
+
+/// Redacts a unified diff of YAML, in which a variable is a `name` in capitals with a `value` below it.
+pub fn redact_difference(difference: &str) -> String {
+    let (mut clean, mut name, mut hidden_below) = (String::new(), "", None);
+    for line in difference.split_inclusive('\n') {
+        let text = line.get(1..).unwrap_or_default().trim_start_matches([' ', '-']);
+        let (margin, _) = line.split_at(line.len() - text.len());
+        if hidden_below.is_some_and(|depth| margin.len() > depth || text.trim().is_empty()) {
+            continue;
+        }
+        hidden_below = None;
+        match text.trim_end().split_once(": ") {
+            Some(("name", found)) => name = found,
+            Some(("value", value)) if !name.contains(char::is_lowercase) && redact_variable(name, value) != value => {
+                hidden_below = Some(margin.len());
+                clean += &format!("{margin}value: {}\n", redact_variable(name, value));
+                continue;
+            }
+            _ => {}
+        }
+        clean += line;
+    }
+    redact(&clean)
+}
+
 fn hide_words(text: &str) -> String {
     let in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_');
     let mut clean = String::with_capacity(text.len());

@@ -49,7 +49,7 @@ pub fn files(cluster: &Cluster, node: &Node, is_master: bool) -> BTreeMap<String
 }
 
 /// Mounts a folder in the API server's pod, unless something is mounted there.
-pub(crate) fn mount(config: &mut ClusterConfiguration, name: &str, folder: &str, read_only: bool) {
+fn mount(config: &mut ClusterConfiguration, name: &str, folder: &str, read_only: bool) {
     let (volumes, path) = (&mut config.api_server.extra_volumes, AbsolutePath(folder.into()));
     if volumes.iter().all(|volume| volume.mount_path != path) {
         volumes.push(HostPathMount {
@@ -59,6 +59,20 @@ pub(crate) fn mount(config: &mut ClusterConfiguration, name: &str, folder: &str,
             read_only: read_only.then_some(true),
             path_type: Some(HostPathType::DirectoryOrCreate),
         });
+    }
+}
+
+/// Mounts the folder of the audit log, which would otherwise go with each container.
+pub(crate) fn mount_audit_log(config: &mut ClusterConfiguration) {
+    let Some(log) =
+        config.api_server.extra_args.get("audit-log-path").and_then(|path| path.parse::<AbsolutePath>().ok())
+    else {
+        return;
+    };
+    let is_mounted =
+        config.api_server.extra_volumes.iter().any(|volume| log.as_path().starts_with(volume.mount_path.as_path()));
+    if let Some((folder, _)) = log.as_str().rsplit_once('/').filter(|(folder, _)| !folder.is_empty() && !is_mounted) {
+        mount(config, "kadm-audit-log", folder, false);
     }
 }
 
@@ -107,13 +121,27 @@ pub(crate) fn admission(plugins: Vec<Value>) -> Value {
 }
 
 pub(crate) fn restricted_pods() -> Value {
+    pod_security("restricted")
+}
+
+pub(crate) fn pod_security(level: &str) -> Value {
     let configuration = json!({
         "apiVersion": "pod-security.admission.config.k8s.io/v1",
         "kind": "PodSecurityConfiguration",
-        "defaults": {"enforce": "restricted", "warn": "restricted", "audit": "restricted"},
+        "defaults": {"enforce": level, "warn": level, "audit": level},
         "exemptions": {"namespaces": ["kube-system"]},
     });
     json!({"name": "PodSecurity", "configuration": configuration})
+}
+
+/// Whether an inventory's admission configuration has other Pod Security settings than the profile's.
+pub(crate) fn has_own_pod_security(files: &BTreeMap<String, SecretText>) -> bool {
+    let own = files.get(ADMISSION).and_then(|text| yaml::read_one("", text.0.as_bytes()).ok()).unwrap_or_default();
+    own["plugins"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|plugin| plugin["name"] == "PodSecurity" && *plugin != restricted_pods())
 }
 
 fn with_pod_security(own: &SecretText) -> SecretText {

@@ -79,6 +79,9 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
             report.error(Kind::Kadm, field, format!("{what} needs the agent; remove `agent: false`"));
         }
     }
+    if master.cluster.is_hardened() && crate::supplies::has_own_pod_security(&master.node.supplies.files) {
+        report.warn(Kind::Kadm, "profile", "your own Pod Security settings stand, in place of the profile's");
+    }
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
     }

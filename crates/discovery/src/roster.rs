@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
-use kadm_config::Cluster;
+use kadm_config::{Cluster, documents::NodeLabels};
 use kadm_engine::routes::{CONFIG_MAP, RouteTable};
 use kadm_engine::{Plan, Result, Run, Step};
 use serde_json::{Value, json};
@@ -28,11 +28,9 @@ pub async fn publish(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
 
 type Wanted<'a> = BTreeMap<&'a str, BTreeMap<&'a str, &'a str>>;
 
-fn wanted(cluster: &Cluster) -> Wanted<'_> {
+fn wanted(groups: &[NodeLabels]) -> Wanted<'_> {
     let mut wanted = Wanted::new();
-    for (group, node) in
-        cluster.kadm.node_labels.iter().flat_map(|group| group.nodes.iter().map(move |node| (group, node)))
-    {
+    for (group, node) in groups.iter().flat_map(|group| group.nodes.iter().map(move |node| (group, node))) {
         wanted
             .entry(node.as_str())
             .or_default()
@@ -53,22 +51,22 @@ fn lacking(wanted: &Wanted<'_>, nodes: &[&Value], replaceable: fn(&Value) -> boo
     nodes.iter().filter_map(of_node).collect()
 }
 
-fn labelling(lacking: Vec<(String, Value)>) -> Plan {
+pub fn labelling(lacking: Vec<(String, Value)>) -> Plan {
     let step = |(name, labels): (String, Value)| {
         Step::Patched(Locator::new("v1", "Node", None, &name), Patch::Merge, json!({"metadata": {"labels": labels}}))
     };
     lacking.into_iter().map(step).collect()
 }
 
-/// Gives the Nodes their labels, also those that have another value.
-pub async fn relabel(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
-    let nodes = if cluster.kadm.node_labels.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
-    run.apply_to(api, labelling(lacking(&wanted(cluster), &nodes.iter().collect::<Vec<_>>(), |_| true))).await.map(drop)
+/// The labels that each Node lacks, or has with another value.
+pub async fn differing(api: &Api, groups: &[NodeLabels]) -> Result<Vec<(String, Value)>> {
+    let nodes = if groups.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
+    Ok(lacking(&wanted(groups), &nodes.iter().collect::<Vec<_>>(), |_| true))
 }
 
 /// Follows the Nodes until the watch is lost. It only adds labels, so two masters that disagree cannot fight.
 pub async fn keep(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
-    let (wanted, (publish, mut seen)) = (wanted(cluster), watch::channel(None));
+    let (wanted, (publish, mut seen)) = (wanted(&cluster.kadm.node_labels), watch::channel(None));
     let look = |nodes: &[&Value]| {
         let table = cluster.has_builtin_network().then(|| RouteTable::of(nodes));
         let now = Some((table, lacking(&wanted, nodes, Value::is_null)));

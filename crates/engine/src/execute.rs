@@ -261,7 +261,7 @@ pub fn difference(old: &str, new: &str) -> String {
 }
 
 pub fn difference_with(context_lines: usize, old: &str, new: &str) -> String {
-    kadm_config::redact(
+    kadm_config::redact_difference(
         &similar::TextDiff::from_lines(old, new).unified_diff().context_radius(context_lines).to_string(),
     )
 }

@@ -15,9 +15,9 @@ use serde_json::Value;
 use crate::session::Session;
 
 const SIDE_BY_SIDE: usize = 32;
-/// The flags for what an inventory says of each node.
-const CONFLICTING: [&str; 5] =
-    ["config", "node-name", "apiserver-advertise-address", "apiserver-bind-port", "control-plane"];
+/// The flags for what an inventory says itself.
+const CONFLICTING: &str = "apiserver-advertise-address apiserver-bind-port apiserver-cert-extra-sans cert-dir config \
+                           control-plane node-name pod-network-cidr service-cidr service-dns-domain";
 
 /// An inventory, and the machine in it that a command runs on.
 pub struct Located {
@@ -28,7 +28,7 @@ pub struct Located {
 
 pub fn read(session: &Session, path: &str) -> Result<Inventory> {
     let args = &session.args;
-    if let Some(flag) = CONFLICTING.iter().find(|flag| args.text(flag).is_some() || args.switch(flag).is_some()) {
+    if let Some(flag) = CONFLICTING.split(' ').find(|flag| !args.list(flag).is_empty() || args.switch(flag).is_some()) {
         return Err(Error::input(format!("--{flag} and --inventory exclude each other"))
             .remedy("put the setting in the inventory"));
     }

@@ -199,7 +199,10 @@ pub async fn retire(run: &Run, master: &Master) -> Result<()> {
         quorum.other_than(&own.member).ok_or_else(no_quorum)?;
         remove(run, master, &quorum, &own.member).await?;
     }
-    discard(run, master).await
+    discard(run, master).await?;
+    let leaves = kadm_components::certificates::leaves(master).into_iter().filter(|leaf| leaf.stem.starts_with("etcd/"));
+    let paths = leaves.flat_map(|leaf| ["crt", "key"].map(|end| master.cluster.pki(&format!("{}.{end}", leaf.stem))));
+    run.apply(paths.map(|path| Step::Absent(path.into())).collect::<Plan>()).await.map(drop)
 }
 
 async fn ask_leader(run: &Run, quorum: &Quorum, change: Change) -> Result<()> {

@@ -20,6 +20,21 @@ pub fn plan(files: &Files, cluster: &Cluster, node: &Node, holder: Holder) -> Re
             plan.push(Step::PrivateFolder(layout::SUPPLY_DIR.into()));
         }
         let content = match supply {
+            Supply::Given(text)
+                if path == supplies::ENCRYPTION && holder != Holder::Beginner && files.exists(&path) =>
+            {
+                if yaml::read_one("", &files.read_input(&path)?).ok()
+                    == yaml::read_one("", text.expose().as_bytes()).ok()
+                {
+                    continue;
+                }
+                return Err(Error::input(format!(
+                    "`custom_config` differs from this cluster's {path}, and kadm never replaces a key"
+                ))
+                .remedy(
+                    "to rotate keys, edit that file on each master as Kubernetes' manual says, and the inventory alike",
+                ));
+            }
             Supply::Given(text) => text.expose().to_owned(),
             _ if files.exists(&path) => continue,
             Supply::Default(document) => yaml::write(&document),

@@ -77,7 +77,11 @@ fn the_agent_keeps_snapshots_and_follows_its_binary_and_a_full_etcd_is_mended() 
         master.ok(recipe("Back up")?)?;
         master.ok(recipe("Give etcd's space back")?).map(drop)
     })?;
-    ensure!(list()?.lines().count() <= 4 && list()?.lines().all(|name| !early.contains(name)));
+    eventually("the first three to give way", MINUTE, || {
+        let now = list()?;
+        ensure!(now.lines().count() == 3 && now.lines().all(|name| !early.contains(name)), "{now}");
+        Ok(())
+    })?;
 
     master.ok(&format!(
         "for _ in $(seq 40); do head -c 1000000 /dev/zero | {ETCDCTL} put filler || exit 0; done; exit 1"

@@ -74,6 +74,14 @@ fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
     let encoded = master.ok(&format!("printf {}:{} | base64", registry::USER, registry::PASSWORD))?;
     ensure!(!said.contains(registry::PASSWORD) && !said.contains(&encoded), "the password is shown");
 
+    for node in [&master, &worker] {
+        edit(node, r#".services.kubelet.extra_args["max-pods"] = "66" | .nodes[1].labels.zone = "c""#)?;
+    }
+    let said =
+        master.ok(&format!("kadm apply {FILE} --yes; kubectl get node w1 -o jsonpath={{.metadata.labels.zone}}"))?;
+    ensure!(said.ends_with("one at a time: w1.\nc"), "{said}");
+    worker.ok(&format!("kadm apply {FILE} --yes; pgrep -ax kubelet | grep max-pods=66"))?;
+
     let archive = format!("/releases/{}/images/busybox.tar", lab.version());
     fails(&worker, "kadm config images import cluster.yml", 1, &["ctr"])?;
     worker.ok(&format!("kadm config images import {archive}"))?;
@@ -163,7 +171,9 @@ fn a_kubeadm_file_gives_the_registry_and_the_pod_network_too() -> Result<()> {
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<()> {
-    let lab = lab!()?;
+    let mut lab = lab!()?;
+    // With `always_pull_images`, the control plane's own pods need it too.
+    lab.serve_registry()?;
     let [master] = boot(&lab, "api-server.yml")?;
     master.ok(&include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh")
         .replace("--listen-client-http-urls https://10.77.0.11:2479", ""))?;
@@ -187,6 +197,8 @@ fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<(
     prints(&master, "kubectl run p --image=a:1 --dry-run=server -o jsonpath={..imagePullPolicy}", "Always")?;
     master.ok("kubectl get node cp1 -o yaml | grep node.cloudprovider.kubernetes.io/uninitialized; grep -q region /etc/kubernetes/cloud-config")?;
 
+    master.ok(r#"jq '.services["kube-api"].secrets_encryption_config.custom_config = {resources: []}' cluster.yml >keyless.yml"#)?;
+    fails(&master, "kadm apply --inventory keyless.yml --yes", 3, &["never replaces a key"])?;
     edit(
         &master,
         r#".services["kube-api"].audit_log.configuration.policy.rules = [{level: "None"}] | .addons = "{apiVersion: v1, kind: ConfigMap, metadata: {name: later}}""#,

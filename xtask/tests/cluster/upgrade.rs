@@ -63,6 +63,8 @@ fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
     restart_kubelets(&master, &nodes, Version::V1_33)?;
 
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
+    let snapshots = || master.ok("ls /var/lib/kadm/snapshots | grep before-upgrade");
+    let before = snapshots()?;
     unnoticed("1.33 to 1.34, killed twice", &master, &worker, || {
         for moment in
             ["updated DaemonSet kube-system/self-hosted", "updated Deployment kube-system/self-hosted-kube-sched"]
@@ -77,7 +79,11 @@ fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
     })?;
     restart_kubelets(&master, &nodes, Version::V1_34)?;
     assert_eq!(master.ok(WORKLOAD)?, workload);
-    assert_eq!(master.ok("ls /var/lib/kadm/snapshots | grep -c before-upgrade")?, "2");
+    let after = snapshots()?;
+    ensure!(after.lines().count() == 2 && after.lines().next() == before.lines().last(), "{before}\n\n{after}");
+    master.write("/root/patches/corednsdeployment.yaml", "spec: {replicas: 1}")?;
+    master.ok("kadm upgrade apply phase addon coredns --patches patches")?;
+    assert_eq!(system(&master, "get deployment coredns -o jsonpath={.spec.replicas}")?, "1");
     handed_back(&master)?;
     schedules(&master)
 }
@@ -94,6 +100,9 @@ fn a_cluster_that_kubeadm_built() -> Result<()> {
     worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
     worker.ok("sed -i 's/=\"/=\"--max-pods=66 /' /var/lib/kubelet/kubeadm-flags.env")?;
     let workload = start_workload(&master)?;
+    // This ends once the master has its agent, and before its manifests have the handover.
+    master.load_release(Version::V1_33)?;
+    master.ok("kadm upgrade apply v1.33.4 --yes >log 2>&1 & until grep -q 'restarted kadm-agent' log; do sleep 0.1; kill -0 $!; done; kill -9 $!")?;
     for version in [Version::V1_33, Version::V1_34] {
         nodes.iter().try_for_each(|node| node.load_release(version))?;
         let upgrade = || master.ok(&upgrade_to(version)?).and_then(|_| worker.ok("kadm upgrade node")).map(drop);

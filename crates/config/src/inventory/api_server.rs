@@ -54,12 +54,6 @@ impl Reader {
         let addresses = masters.flat_map(|it| [&it.address, &it.internal_address]).cloned().map(San::Host);
         let sans: std::collections::BTreeSet<_> = addresses.chain(file.authentication.sans.iter().cloned()).collect();
         server.cert_sans = sans.into_iter().collect();
-        if server.extra_args.get("secure-port").is_some() {
-            self.error(
-                &format!("{SECTION}.extra_args.secure-port"),
-                format!("an inventory's masters serve on {}", layout::API_PORT),
-            );
-        }
 
         if let Some(range) = &given.node_ports {
             let ports =
@@ -89,6 +83,7 @@ impl Reader {
             self.api_flag("authorization-mode", "AlwaysAllow");
         }
         self.audit_log(&given.audit_log);
+        supplies::mount_audit_log(&mut self.shared.cluster);
         self.authentication(&file.authentication);
         self.admission(given);
     }
@@ -110,13 +105,8 @@ impl Reader {
             format!("{SECTION}.audit_log.configuration.path"),
         );
         self.api_flag("audit-log-path", log);
-        if log != "-"
-            && let Some(log) = self.parse::<AbsolutePath>(&key, log)
-        {
-            match log.as_str().rsplit_once('/').filter(|(folder, _)| !folder.is_empty()) {
-                Some((folder, _)) => supplies::mount(&mut self.shared.cluster, "audit-log", folder, false),
-                None => self.error(&key, "the log needs a folder other than /"),
-            }
+        if log != "-" && self.parse::<AbsolutePath>(&key, log).is_some_and(|log| log.as_str().rfind('/') == Some(0)) {
+            self.error(&key, "the log needs a folder other than /");
         }
     }
 
@@ -156,8 +146,10 @@ impl Reader {
                 json!({"name": "EventRateLimit", "configuration": document("eventratelimit.admission.k8s.io/v1alpha1", "Configuration", limits)}),
             );
         }
-        if given.pod_security == Some(PodSecurity::Restricted) {
-            add(supplies::restricted_pods());
+        match given.pod_security {
+            Some(PodSecurity::Restricted) => add(supplies::restricted_pods()),
+            Some(PodSecurity::Privileged) => add(supplies::pod_security("privileged")),
+            None => {}
         }
         if !configured.is_empty() {
             self.api_file(

@@ -91,7 +91,7 @@ impl Reader {
         for (index, registry) in registries.iter().enumerate() {
             let path = format!("private_registries[{index}]");
             let url = registry.url.as_deref().unwrap_or("docker.io");
-            let url = url.strip_prefix("https://").unwrap_or(url);
+            let url = crate::logins::canonical(url.strip_prefix("https://").unwrap_or(url));
             if url.contains('@') {
                 self.error(&path, "`url` holds a login; give that as `user` and `password`");
                 continue;
@@ -114,12 +114,7 @@ impl Reader {
     fn kubelet(&mut self, kubelet: &Kubelet) {
         let common = kubelet.common("services.kubelet");
         self.shared.kubelet_flags = self.flags(common);
-        for (flag, key) in [("node-ip", "internal_address"), ("hostname-override", "hostname_override")] {
-            if self.shared.kubelet_flags.get(flag).is_some() {
-                let path = format!("{}.extra_args.{flag}", common.path);
-                self.error(&path, format!("every node would get this value; give each its `{key}` instead"));
-            }
-        }
+
         if let Some(Err(error)) = self.shared.kubelet_flags.get("node-labels").map(crate::check_labels) {
             self.error("services.kubelet.extra_args.node-labels", error.0);
         }

@@ -9,9 +9,28 @@ const MANAGER: &str = "services.kube-controller";
 const SCHEDULER: &str = "services.scheduler";
 const KUBELET: &str = "services.kubelet";
 const ETCD: &str = "services.etcd";
+const PROXY: &str = "services.kubeproxy";
 
-/// The services that had each flag, the flags, and what to do now. No supported release starts with any of them.
-const REMOVED: [(&[&str], &str, &str); 19] = [
+/// Flags that other parts of the cluster must agree with, and how to say it instead.
+const OWNED: [(&[&str], &str, &str); 6] = [
+    (&[API], "secure-port", "an inventory's masters serve on 6443"),
+    (&[API, MANAGER], "service-cluster-ip-range", "use the key service_cluster_ip_range"),
+    (&[MANAGER], "cluster-cidr", "use the key cluster_cidr"),
+    (&[KUBELET], "node-ip", "give each node its internal_address"),
+    (&[KUBELET], "hostname-override", "give each node its hostname_override"),
+    (&[KUBELET], "register-with-taints", "give each node its taints"),
+];
+
+/// Gates that RKE's users often set, and that no supported release knows.
+const REMOVED_GATES: &str = "CSIMigration CSINodeInfo CronJobControllerV2 DynamicKubeletConfig EndpointSlice EphemeralContainers \
+    ExpandCSIVolumes ExpandPersistentVolumes IPv6DualStack MountPropagation PodPriority PodSecurity PodShareProcessNamespace \
+    RemoveSelfLink SeccompDefault TTLAfterFinished TaintBasedEvictions VolumeSnapshotDataSource";
+
+/// The services that had each flag, the flags, and what to do now.
+const REMOVED: [(&[&str], &str, &str); 22] = [
+    (&[API], "cloud-config", "the cloud's controller manager reads that file"),
+    (&[ETCD], "enable-v2", "use etcd's v3 API"),
+    (&[KUBELET], "keep-terminated-pod-volumes", "nothing replaces it"),
     (&[API], "admission-control", "use enable-admission-plugins"),
     (&[API], "basic-auth-file", "use client certificates, tokens or OIDC"),
     (&[API], "experimental-encryption-provider-config", "use secrets_encryption_config"),
@@ -43,7 +62,7 @@ const REMOVED: [(&[&str], &str, &str); 19] = [
     (&[KUBELET], "dynamic-config-dir", "use `kadm apply`"),
     (&[KUBELET], "azure-container-registry-config", "use a kubelet credential provider"),
     (
-        &[API, MANAGER, SCHEDULER, KUBELET],
+        &[API, MANAGER, SCHEDULER, KUBELET, PROXY],
         "log-dir log-file log-file-max-size logtostderr alsologtostderr stderrthreshold",
         "logs go to standard error",
     ),
@@ -60,6 +79,18 @@ fn replacement(service: &str, flag: &str, value: &str) -> Option<&'static str> {
 }
 
 impl Reader {
+    fn known_gates(&mut self, path: &str, list: &str) -> String {
+        let is_removed = |gate: &&str| REMOVED_GATES.split(' ').any(|removed| gate.split('=').next() == Some(removed));
+        let (removed, known): (Vec<_>, Vec<_>) = list.split(',').map(str::trim).partition(is_removed);
+        for gate in removed {
+            self.warn(
+                path,
+                format!("Kubernetes has removed the gate in {gate}, so it is left out; nothing switches that any more"),
+            );
+        }
+        known.join(",")
+    }
+
     /// `extra_args` by name, and then `extra_args_array`.
     pub(super) fn flags(&mut self, service: Common<'_>) -> Arguments {
         let single = service.flags.iter().map(|(name, value)| ("extra_args", name, value));
@@ -70,7 +101,14 @@ impl Reader {
         let mut flags = Arguments::default();
         for (key, name, value) in single.chain(repeated) {
             let path = format!("{}.{key}.{name}", service.path);
+            if let Some((.., advice)) =
+                OWNED.iter().find(|(services, flag, _)| services.contains(&service.path) && flag == name)
+            {
+                self.error(&path, format!("kadm sets this flag itself; {advice}"));
+            }
+            let value = if name == "feature-gates" { &self.known_gates(&path, value) } else { value };
             match replacement(service.path, name, value) {
+                None if value.is_empty() => {}
                 Some(advice) => {
                     self.warn(&path, format!("Kubernetes has removed this setting, so it is left out; {advice}"))
                 }

@@ -92,6 +92,10 @@ pub fn sift(tree: &mut Tree, path: &str, ignored: &mut BTreeSet<String>) {
                 ignored.extend(says_something(&entry.value).then_some(path));
                 return false;
             }
+            if let (Content::Map(labels), "nodes.labels") = (&mut entry.value.content, path.as_str()) {
+                let unset = labels.iter_mut().filter(|label| label.value.content == Content::Null);
+                unset.for_each(|label| label.value.content = Content::Scalar { text: String::new(), plain: false });
+            }
             if !VERBATIM.contains(&entry.key.as_str()) {
                 sift(&mut entry.value, &path, ignored);
             }

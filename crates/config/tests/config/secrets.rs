@@ -106,3 +106,11 @@ fn a_join_string_from_a_newer_kadm_says_so() {
     let error = join_string().expose().replacen("kadm1", "kadm2", 1).parse::<JoinString>().unwrap_err();
     assert!(error.0.contains("upgrade kadm"), "{error}");
 }
+
+#[test]
+fn a_difference_hides_the_values_of_secret_variables() {
+    let difference = "   - name: API_KEY\n-    value: hush\n+    value: |\n+      hush\n+      - hush\n   - name: HTTP_PROXY\n     \
+                      value: u:hush/1@proxy\n   - name: authorization-mode\n     value: Node\n";
+    let shown = kadm_config::redact_difference(difference);
+    assert!(!shown.contains("hush") && shown.contains("@proxy") && shown.ends_with("value: Node\n"), "{shown}");
+}

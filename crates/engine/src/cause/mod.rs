@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use crate::{Error, Kind, Result};
 
 pub const PULL_REMEDY: &str = "check the image's name (imageRepository, imageTag, kubernetesVersion) and that the \
-                               runtime can reach the registry, or load the image by hand";
+                               runtime can reach the registry and log in, or use `kadm config images import`";
 
 const INTERVAL: Duration = Duration::from_millis(500);
 /// Asking systemd and the journal costs a process each time.

@@ -104,13 +104,17 @@ impl Subject {
     }
 
     /// The move of each component. A workload is the cluster's, so it starts from the stored configuration.
-    pub async fn moves(&self, run: &Run, new: &Record) -> Result<Vec<Move>> {
+    /// With `lifts_etcd`, an etcd that an earlier upgrade has left behind moves too.
+    pub async fn moves(&self, run: &Run, new: &Record, lifts_etcd: bool) -> Result<Vec<Move>> {
         let (Some(old), Some(new)) = (&self.record.member(), new.member()) else { return Ok(Vec::new()) };
         let mut moves = Vec::new();
         for component in new.master.components() {
             let mut before = old.master.clone();
             if old.self_hosted && component != Component::Etcd {
                 before.cluster = self.stored.clone();
+            }
+            if lifts_etcd && component == Component::Etcd {
+                date_back_to_etcd(run, &mut before.cluster)?;
             }
             let pods = (pod(run, &before, component)?, pod(run, &new.master, component)?);
             moves.push(change::survey(run, &self.api, old, &pods.0, &pods.1).await?);
@@ -139,12 +143,13 @@ impl Subject {
         if self.is_recorded || new.cluster().kadm.agent {
             run.apply(new.plan()).await?;
         }
-        let read =
-            |it: &Cluster| (it.kadm.clone(), it.config.certificate_validity, it.kubelet.requests_serving_certificate());
-        if let Some(record) =
-            new.master().filter(|it| it.master.cluster.kadm.agent && read(self.record.cluster()) != read(new.cluster()))
-        {
-            kadm_agent::install::on_master(run, &self.api, &record.master, kadm_host::now()).await?;
+        let read = |it: &Record| {
+            it.member().map(|it| (it.master.cluster, it.master.runs, crate::settings::node_substance(&it.master.node)))
+        };
+        if new.cluster().kadm.agent && read(&self.record) != read(new) {
+            if let Some(record) = new.master() {
+                kadm_agent::install::on_master(run, &self.api, &record.master, kadm_host::now()).await?;
+            }
             kadm_agent::install::restart(run).await?;
         }
         Ok(())
@@ -158,7 +163,7 @@ impl Subject {
             else {
                 continue;
             };
-            // An upgrade takes the whole configuration along, so its mark stands.
+            // `apply` refuses a node that has not been upgraded, so that mark stands.
             if behind(&node) && pending::of(&node).is_none_or(|old| old != command && !old.contains("upgrade")) {
                 plan.push(pending::mark(&name.parse()?, Some(command)));
             }
@@ -167,13 +172,33 @@ impl Subject {
         run.apply_to(&self.api, plan).await.map(|_| names)
     }
 
+    pub async fn is_pending(&self) -> Result<bool> {
+        let node = self.api.get::<Value>(&Locator::node(&self.record.node().name).path()).await?;
+        Ok(node.as_ref().and_then(pending::of).is_some())
+    }
+
     /// Takes this node's own mark away.
     pub async fn report_done(&self, run: &Run) -> Result<()> {
-        let name = &self.record.node().name;
-        let node = self.api.get::<Value>(&Locator::node(name).path()).await?.unwrap_or_default();
-        let steps = pending::of(&node).map(|_| pending::mark(name, None));
-        run.apply_to(&self.api, steps.into_iter().collect::<Plan>()).await.map(drop)
+        let steps = self.is_pending().await?.then(|| pending::mark(&self.record.node().name, None));
+        run.apply_to(&self.api, Plan::from_iter(steps)).await.map(drop)
     }
+}
+
+/// Gives `cluster` the release whose etcd this node runs, so that the old image is not taken for somebody's edit.
+fn date_back_to_etcd(run: &Run, cluster: &mut Cluster) -> Result<()> {
+    let Some(live) = kadm_engine::manifest::of(&run.files, Component::Etcd)? else { return Ok(()) };
+    let earlier = kadm_config::release::RELEASES.iter().rev().filter(|release| release.minor < cluster.version.minor);
+    let versions =
+        [cluster.version.clone()].into_iter().chain(earlier.map(|release| kadm_config::Version::new(release.minor, 0)));
+    let at = |version| {
+        let mut candidate = cluster.clone();
+        candidate.set_version(version);
+        candidate
+    };
+    if let Some(found) = versions.map(at).find(|it| kadm_components::images::of(it, Component::Etcd) == live.image()) {
+        *cluster = found;
+    }
+    Ok(())
 }
 
 fn pod(run: &Run, master: &Master, component: Component) -> Result<Pod> {

@@ -68,7 +68,8 @@ fn flags_merge_in_order_and_admission_plugins_do_not_repeat() {
     let services = "services:\n  kube-api:\n    always_pull_images: true\n    service_node_port_range: 1-9\n    \
                     pod_security_policy: true\n    extra_args_array: {api-audiences: [a, b]}\n    extra_args:\n      \
                     enable-admission-plugins: AlwaysPullImages,NodeRestriction,PodNodeSelector,PodPreset\n      \
-                    service-node-port-range: 2-8\n      allow-privileged: false\n      insecure-port: 0\n      profiling: true\n";
+                    service-node-port-range: 2-8\n      allow-privileged: false\n      insecure-port: 0\n      profiling: true\n      \
+                    feature-gates: RemoveSelfLink=false,A=true\n      audit-log-path: /var/log/own/audit.log\n";
     let (plan, warnings) = plan(&format!("{ONE}{services}"), "--profile hardened");
     let server = process(&plan, 0, "kube-apiserver");
     for (name, values) in [
@@ -78,10 +79,12 @@ fn flags_merge_in_order_and_admission_plugins_do_not_repeat() {
         ("api-audiences", &["a", "b"]),
         ("insecure-port", &[]),
         ("profiling", &["true"]),
+        ("feature-gates", &["A=true"]),
         ("audit-log-maxage", &["30"]),
     ] {
         assert_eq!(flag(server, name), values, "{name}");
     }
+    assert!(server["mounts"].to_string().contains("\"/var/log/own\""));
     for words in [
         "i.yml:8: services.kube-api.pod_security_policy",
         "Pod Security admission",
@@ -118,7 +121,7 @@ fn a_plan_has_the_same_bytes_anywhere_and_no_secret() {
                    authentication: {strategy: x509|webhook, webhook: {config_file: 'token: hush'}}\n\
                    cloud_provider: {name: openstack, openstackCloudProvider: {global: {password: hush}}}\n\
                    addons: '{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {a: hush}}'\n\
-                   services:\n  kubelet: {extra_env: [AWS_SECRET_ACCESS_KEY=hush, 'HTTPS_PROXY=http://u:hush@proxy']}\n  \
+                   services:\n  kubelet: {extra_env: [AWS_SECRET_ACCESS_KEY=hush, 'HTTPS_PROXY=http://u:hush/1@proxy', 'http_proxy=u:hush@proxy']}\n  \
                    kube-api: {extra_args: {oidc-client-secret: hush}, secrets_encryption_config: {enabled: true, custom_config: {a: hush}}}\n";
     let scratch = scratch(&format!("{ONE}{secrets}"));
     for form in ["", "-o json", "--node 10.0.0.1"] {
@@ -159,6 +162,7 @@ fn a_cluster_that_cannot_be_built_is_refused_with_its_line() {
         ("services: {kube-controller: {cluster_cidr: 10.43.0.0/16}}", "i.yml:4: networking.podSubnet"),
         ("services: {scheduler: {extra_binds: [relative]}}", "HOST-PATH:CONTAINER-PATH"),
         ("services: {kubeproxy: {extra_args: {proxy-mod: ipvs}}}", "Did you mean `proxy-mode`"),
+        ("services: {kube-controller: {extra_args: {cluster-cidr: 10.1.0.0/16}}}", "use the key cluster_cidr"),
         ("addons: 'kind: Pod'", "i.yml: addons:1: this object needs `apiVersion`"),
     ] {
         scratch(&format!("{ONE}{more}\n")).refuses("kadm plan --inventory i.yml", expected);

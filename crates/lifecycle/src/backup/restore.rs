@@ -20,7 +20,8 @@ const JOB: &str = "kadm-restore";
 
 fn job(master: &Master, image: &str, folder: &str, token: &str, bump: u64) -> Value {
     // Kubernetes' image of etcd 3.5 lacks etcdutl, and from 3.6 on etcdctl cannot restore.
-    let is_old = image.rsplit_once(':').and_then(|(_, tag)| images::tag_is_at_least(tag, [3, 6, 0])) == Some(false);
+    let tagged = image.split('@').next().unwrap_or(image);
+    let is_old = tagged.rsplit_once(':').and_then(|(_, tag)| images::tag_is_at_least(tag, [3, 6, 0])) == Some(false);
     let (name, peer) = (&master.node.name, peer_url(master));
     let command = json!([
         if is_old { "etcdctl" } else { "etcdutl" },

@@ -20,6 +20,35 @@ use super::{Mover, primary};
 
 const SANDBOX_PATIENCE: Duration = Duration::from_secs(20);
 
+/// Refuses to stop a member that the others need for their majority. With one or two, a pause cannot be avoided.
+pub async fn check_can_pause(Mover { run, master, .. }: &Mover<'_>) -> Result<()> {
+    match Quorum::survey(&run.files, master, &[]).await {
+        Ok(quorum)
+            if quorum.voters().count() > 2
+                && quorum.tolerance() == Some(0)
+                && quorum.own(master).is_some_and(Seat::is_healthy) =>
+        {
+            let message = format!(
+                "etcd would lose its quorum while this member restarts, since {} is down",
+                quorum.silent().join(", ")
+            );
+            Err(kadm_engine::Error::new(kadm_engine::Kind::Cluster, message)
+                .remedy("bring that back, or remove it with `kadm node remove`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether this node's member runs another version than `image` names. It may then have raised its data's version.
+pub async fn has_outgrown(Mover { run, master, .. }: &Mover<'_>, image: &str) -> bool {
+    let version = |quorum: Quorum| Some(quorum.own(master)?.answer.as_ref()?.1.version.clone());
+    Quorum::survey(&run.files, master, &[])
+        .await
+        .ok()
+        .and_then(version)
+        .is_some_and(|version| !image.contains(&version))
+}
+
 /// Applies the plan that writes the manifest, and says whether that has changed.
 pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     let Mover { run, master, .. } = mover;

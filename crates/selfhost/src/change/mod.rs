@@ -41,6 +41,8 @@ pub struct Move {
     is_forward: bool,
     /// What those files held when it was last healthy.
     proven: Option<KnownGood>,
+    /// The files that the same command changes, with what they hold before it does.
+    earlier: Vec<(String, Vec<u8>)>,
 }
 
 impl Move {
@@ -68,8 +70,15 @@ impl Move {
         let coming: Vec<_> =
             inputs.filter(|it| paths.contains(&it.as_str()) && !self.changed_files.contains(it)).collect();
         self.restart |= !coming.is_empty();
+        self.earlier =
+            coming.iter().map(|path| Ok((path.clone(), run.files.read_input(path)?))).collect::<Result<_>>()?;
         self.changed_files.extend(coming);
         Ok(())
+    }
+
+    /// Whether a run that was killed has written the new spec.
+    pub fn is_written(&self) -> bool {
+        self.live != self.before
     }
 
     pub fn is_needed(&self) -> bool {
@@ -85,6 +94,9 @@ impl Move {
                 run.warn(format!("{host} gets its earlier content back; yours is in {host}.rejected"));
                 plan.secret(format!("{host}.rejected"), run.files.read_input(&host)?).secret(host, text.as_str());
             }
+        }
+        for (path, content) in &self.earlier {
+            plan.secret(path, content.clone());
         }
         let (wanted, before) = (self.before.clone(), self.wanted.clone());
         Ok((Self { live: before.clone(), wanted, before, is_forward: false, ..self.clone() }, plan))
@@ -112,6 +124,18 @@ pub async fn survey(run: &Run, api: &Api, record: &MasterRecord, old: &Pod, new:
         ([old, new].map(|pod| pod.json().clone()), manifest::of(files, component)?.ok_or_else(missing)?.json().clone())
     };
     let mut merged = merge(&sides[0], &live, &sides[1]);
+    // A master gets its agent before its manifests get the handover, and a run may have ended between the two.
+    let has_hook = |pod: &Pod| !pod.container()["lifecycle"]["preStop"].is_null();
+    if let Ok(bare) = Pod::new(component, live.clone())
+        && !is_hosted
+        && has_hook(old)
+        && has_hook(new)
+        && !has_hook(&bare)
+        && kadm_components::handover::obstacle(&bare).is_none()
+    {
+        let prepared = merge(&sides[0], kadm_components::handover::prepare(bare).json(), &sides[1]);
+        (merged.wanted, merged.edits) = (prepared.wanted, prepared.edits);
+    }
     // An upgrade does not restart etcd just to give its probes' port a name.
     merged.edits.retain(|edit| {
         component != Component::Etcd || !(edit.path.ends_with("Get.port") || edit.path.ends_with(".ports"))
@@ -136,7 +160,18 @@ pub async fn survey(run: &Run, api: &Api, record: &MasterRecord, old: &Pod, new:
         changed_files.extend(has_changed.then_some(host));
     }
     let (wanted, before, restart) = (pod(merged.wanted)?, pod(before)?, !changed_files.is_empty());
-    Ok(Move { live, wanted, before, is_hosted, edits: merged.edits, changed_files, restart, is_forward: true, proven })
+    Ok(Move {
+        live,
+        wanted,
+        before,
+        is_hosted,
+        edits: merged.edits,
+        changed_files,
+        restart,
+        is_forward: true,
+        proven,
+        earlier: Vec::new(),
+    })
 }
 
 /// How moves are carried out on one master.
@@ -152,6 +187,9 @@ impl Mover<'_> {
     /// Moves etcd, then the API server, then the other two together. After a failure all are as they were.
     pub async fn carry_out(&self, moves: &[Move]) -> Result<()> {
         let mut needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        if needed.iter().any(|it| it.component() == Component::Etcd) {
+            member::check_can_pause(self).await?;
+        }
         local::prepare(self, &needed).await?;
         // The last change may have been proven only now.
         for it in needed.iter_mut().filter(|it| it.live == it.before) {
@@ -173,7 +211,13 @@ impl Mover<'_> {
 
     /// Undoes `moves` because of `error`, and adds the outcome to it.
     pub async fn go_back(&self, moves: &[Move], error: Error) -> Error {
-        let needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        let mut needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
+        if let Some(etcd) = needed.first().filter(|it| it.component() == Component::Etcd && it.is_new_image())
+            && member::has_outgrown(self, etcd.before.image()).await
+        {
+            self.run.warn("etcd has started on its new version, and stays on it");
+            needed.remove(0);
+        }
         let undone = async {
             for stage in stages(&needed).rev() {
                 let (back, files): (Vec<_>, Vec<_>) =
@@ -205,6 +249,7 @@ impl Mover<'_> {
                     restart: true,
                     is_forward: true,
                     proven: None,
+                    earlier: Vec::new(),
                 });
             }
         }

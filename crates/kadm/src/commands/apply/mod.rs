@@ -1,5 +1,6 @@
 //! `apply`: show what differs, ask, and change only that.
 
+mod extras;
 mod wanted;
 
 use kadm_addons::{change as addons, coredns, kube_proxy};
@@ -34,15 +35,11 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let subject = Subject::find(session).await?;
     let logins = kadm_discovery::registries::download(&subject.api).await?;
     let new = wanted::record(session, &subject, &logins).await?;
-    let manifests =
-        session.located.as_ref().filter(|_| new.master().is_some()).map(|it| crate::inventory::addons(&it.inventory));
-    let (run, manifests) = (&session.run, manifests.transpose()?.unwrap_or_default());
+    let (run, extras) = (&session.run, extras::Extras::survey(session, &subject, &new).await?);
     let change = Change::survey(run, &subject, new, &logins).await?;
-    let patience = subject.record.node().timeouts.api_call.0;
-    let stale = kadm_addons::assets::differing(run, &subject.api, &manifests).await;
-    let shown = change.describe(run)? + &section("The inventory's add-ons", "", stale.iter().map(ToString::to_string));
+    let shown = change.describe(run)? + &extras.describe();
     session.console.show("difference", &shown);
-    let changed = change.is_needed() || !stale.is_empty();
+    let changed = change.is_needed() || !extras.describe().is_empty();
     let mut others = Vec::new();
     if changed {
         change::confirm(session, session.args.is_on("yes"), "yes", "Make these changes?")?;
@@ -50,7 +47,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
     if changed && !run.dry_run {
         let work = async {
             let others = change.carry_out(run).await?;
-            kadm_addons::assets::create(run, &subject.api, &manifests, patience).await.map(|()| others)
+            extras.carry_out(run, &subject).await.map(|()| others)
         };
         others = session.phase("apply", work).await?;
     } else if change.new.master().is_some() {
@@ -65,7 +62,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
 
 impl<'a> Change<'a> {
     async fn survey(run: &Run, subject: &'a Subject, new: Record, logins: &kadm_config::Logins) -> Result<Self> {
-        let (mut moves, kubelet) = (subject.moves(run, &new).await?, change::kubelet_files(run, &new)?);
+        let (mut moves, kubelet) = (subject.moves(run, &new, false).await?, change::kubelet_files(run, &new)?);
         let (mut certificates, mut addons) = (Plan::default(), Vec::new());
         use kadm_manifests::supplies::{self, Holder};
         let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
@@ -97,6 +94,17 @@ impl<'a> Change<'a> {
 
     fn changes_cluster(&self) -> bool {
         self.new.master().is_some() && shared(&self.subject.stored) != shared(self.new.cluster())
+    }
+
+    /// Whether an inventory has changed what it gives to each node outside the stored configuration.
+    fn changes_every_entry(&self) -> bool {
+        let common = |node: &kadm_config::Node| {
+            let mut flags = node.registration.kubelet_extra_args.0.clone();
+            flags.retain(|flag| flag.name.as_str() != "node-labels");
+            (flags, node.kubelet_environment.clone(), node.patches.clone())
+        };
+        let (old, new) = (self.subject.record.node(), self.new.node());
+        !new.annotations.is_empty() && (common(old) != common(new) || !self.supplies.0.is_empty())
     }
 
     /// How this node's record changes.
@@ -189,17 +197,19 @@ impl<'a> Change<'a> {
         {
             kadm_lifecycle::membership::retire(run, &old.master).await?;
         }
-        kadm_discovery::roster::relabel(run, api, &master.cluster).await?;
+
         if master.node.registration.taints != subject.record.node().registration.taints {
             node::mark(run, api, master).await?;
         }
         if master.cluster.kadm.discovery_service && !subject.record.cluster().kadm.discovery_service {
             service::deploy(run, api, master).await?;
         }
+        // A node that is only catching up must not send the others round again.
+        let concerns_all = self.has_new_logins || (self.changes_every_entry() && !subject.is_pending().await?);
         // The marks come first: once the configuration is stored, a second run would not know who lacks it.
         let others = subject
             .tell_others(run, COMMAND, |node| {
-                self.has_new_logins || concern(&subject.stored, node) != concern(&master.cluster, node)
+                concerns_all || concern(&subject.stored, node) != concern(&master.cluster, node)
             })
             .await?;
         if self.changes_cluster() {
@@ -215,6 +225,10 @@ impl<'a> Change<'a> {
         let (Subject { api, record, .. }, new) = (self.subject, self.new.node());
         if new.registration.kubelet_extra_args != record.node().registration.kubelet_extra_args {
             node::relabel(run, api, new).await?;
+        }
+        let [before, after] = [record.node(), new].map(|node| node.registration.taints.clone().unwrap_or_default());
+        if before.iter().any(|taint| !after.contains(taint)) || (before != after && self.new.master().is_none()) {
+            run.warn("kadm only adds taints, and only to masters; change the others with `kubectl taint`");
         }
         if new.annotations != record.node().annotations {
             node::annotate(run, api, self.new.cluster(), new).await?;

@@ -36,6 +36,10 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_conf
             if documents.placement.is_some() {
                 kadm.discovery_service = stored.kadm.discovery_service;
                 documents.cluster.control_plane_endpoint.clone_from(&stored.config.control_plane_endpoint);
+                documents.cluster.feature_gates.clone_from(&stored.config.feature_gates);
+                if documents.cluster.image_repository.as_str() == kadm_config::documents::DEFAULT_REGISTRY {
+                    documents.cluster.image_repository = stored.config.image_repository.clone();
+                }
             } else if record.joined {
                 documents.init = Default::default();
             }
@@ -152,9 +156,30 @@ fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static s
     let (config, etcd) = (&cluster.config, cluster.local_etcd());
     let identity =
         ["name", "data-dir", "initial-advertise-peer-urls"].map(|flag| etcd.and_then(|it| it.extra_args.get(flag)));
+    // A flag that repeats what holds without it changes nothing.
+    let flag = |flags: &kadm_config::documents::Arguments, name, usual: &str| {
+        flags.get(name).filter(|it| *it != usual).map(str::to_owned)
+    };
+    let (server, services) = (&config.api_server.extra_args, config.networking.service_subnet.to_string());
+    let pods = config.networking.pod_subnet.map(|pods| pods.to_string()).unwrap_or_default();
     let rootless = cluster.gate(kadm_config::release::Gate::RootlessControlPlane);
     vec![
         ("kubernetesVersion", json!(cluster.version), "that is for `kadm upgrade`"),
+        (
+            "the API server's service-cluster-ip-range",
+            json!(flag(server, "service-cluster-ip-range", &services)),
+            "Services have their addresses from it",
+        ),
+        (
+            "the API server's etcd-prefix",
+            json!(flag(server, "etcd-prefix", "/registry")),
+            "the cluster's data is there",
+        ),
+        (
+            "the controller manager's cluster-cidr",
+            json!(flag(&config.controller_manager.extra_args, "cluster-cidr", &pods)),
+            "nodes have their ranges from it",
+        ),
         ("networking.serviceSubnet", json!(config.networking.service_subnet), "Services have their addresses from it"),
         ("networking.podSubnet", json!(config.networking.pod_subnet), "nodes have their ranges from it"),
         ("networking.dnsDomain", json!(config.networking.dns_domain), "running pods and their tokens name it"),

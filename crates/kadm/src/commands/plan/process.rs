@@ -30,12 +30,10 @@ pub struct Mount {
     pub read_only: bool,
 }
 
-const SECRET_WORDS: [&str; 7] = ["password", "passwd", "secret", "token", "key", "credential", "auth"];
-
 /// A flag ends in such a word when it takes the secret itself, and a path is no secret.
 fn shown_word(word: &str) -> String {
     let is_secret = |(name, value): &(&str, &str)| {
-        SECRET_WORDS.iter().any(|end| name.ends_with(end))
+        kadm_config::SECRET_WORDS.iter().any(|end| name.ends_with(end))
             && !value.starts_with('/')
             && !["", "true", "false"].contains(value)
     };
@@ -43,8 +41,7 @@ fn shown_word(word: &str) -> String {
 }
 
 fn shown_variable(name: &str, value: &str) -> (String, String) {
-    let is_secret = SECRET_WORDS.iter().chain(&["pass", "pwd"]).any(|word| name.to_lowercase().contains(word));
-    (name.into(), if is_secret { HIDDEN.into() } else { redact(value) })
+    (name.into(), kadm_config::redact_variable(name, value))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

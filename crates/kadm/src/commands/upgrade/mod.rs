@@ -119,7 +119,7 @@ pub async fn run(session: &mut Session, scope: Scope, only: Option<Vec<Step>>) -
     if options.print_config == Some(true) {
         session.console.show("configuration", &yaml::write(&Kind::Cluster.document(&new.cluster().config)));
     }
-    let mut moves = subject.moves(&session.run, &new).await?;
+    let mut moves = subject.moves(&session.run, &new, true).await?;
     moves.retain(|it| {
         it.component() != Component::Etcd
             || (options.etcd_upgrade && !(it.is_cosmetic() && options.patches.directory.is_none()))
@@ -200,6 +200,8 @@ impl Upgrade<'_> {
         let subject = &self.subject;
         if let Some(old) = subject.record.master().filter(|_| master.cluster.local_etcd().is_some())
             && self.moves.iter().any(Move::is_needed)
+            // A run that goes on from a killed one must not push the snapshot from before that one out.
+            && (!self.moves.iter().any(Move::is_written) || Series::Upgrade.list(&run.files)?.is_empty())
         {
             Series::Upgrade.extend(run, old, SNAPSHOTS_KEPT, now()).await?;
         }
@@ -241,8 +243,20 @@ impl Upgrade<'_> {
             run.note(format!("the add-ons wait for the last master; still to be upgraded: {}", behind.join(", ")));
             return Ok(());
         }
-        let mut objects = if proxy { kube_proxy::objects(master)? } else { Vec::new() };
-        objects.extend(if dns { coredns::objects(master)? } else { Vec::new() });
-        addons::carry_out(run, api, &addons::survey_image(api, &objects).await?, self.limit).await
+        let objects = |master: &Master| {
+            let (first, second) = (proxy.then(|| kube_proxy::objects(master)), dns.then(|| coredns::objects(master)));
+            Result::Ok([first.transpose()?.unwrap_or_default(), second.transpose()?.unwrap_or_default()].concat())
+        };
+        if self.options.patches.directory.is_some() {
+            let unpatched = Master { node: self.subject.record.node().clone(), ..master.clone() };
+            addons::carry_out(
+                run,
+                api,
+                &addons::survey(api, &objects(&unpatched)?, &objects(master)?).await?,
+                self.limit,
+            )
+            .await?;
+        }
+        addons::carry_out(run, api, &addons::survey_image(api, &objects(master)?).await?, self.limit).await
     }
 }

@@ -47,8 +47,11 @@ pub async fn plan(session: &mut Session) -> Result<()> {
 
     // Each row is a component, its node if it has one, and its version before and after.
     let mut rows = Vec::new();
-    for it in
-        subject.moves(run, &new).await?.iter().filter(|it| options.etcd_upgrade || it.component() != Component::Etcd)
+    for it in subject
+        .moves(run, &new, true)
+        .await?
+        .iter()
+        .filter(|it| options.etcd_upgrade || it.component() != Component::Etcd)
     {
         let node = if it.is_hosted { String::new() } else { new.node().name.to_string() };
         rows.push([it.component().to_string(), node, tag(it.live.image()), tag(it.wanted.image())]);
@@ -95,7 +98,7 @@ pub async fn diff(session: &mut Session) -> Result<()> {
     let version = session.args.text("version").map(str::parse::<Version>).transpose()?.or(given.kubernetes_version);
     let new = super::target(session, &subject, version.unwrap_or(subject.stored.version.clone()), &Default::default())?;
     let context = session.args.parsed::<u16>("context-lines")?.or(given.context_lines).unwrap_or(3);
-    let moves = subject.moves(&session.run, &new).await?;
+    let moves = subject.moves(&session.run, &new, true).await?;
     session.console.print(&moves.iter().map(|it| change::describe(it, context.into())).collect::<String>());
     Ok(())
 }

@@ -23,7 +23,7 @@ fn judge(from: &Version, to: &Version, kubelets: &[(&str, Version)], options: &U
         found.firm.push(format!("{from} cannot go straight to {to}; upgrade to 1.{} first", from.minor + 1));
     }
     if to.minor < from.minor {
-        found.firm.push(format!("{from} cannot go back to {to}; restore the snapshot from before the upgrade instead"));
+        found.firm.push(format!("{from} cannot go back to {to}: Kubernetes and etcd support no downgrade"));
     }
     for (name, version) in kubelets {
         if version.minor + KUBELET_SKEW < to.minor {
@@ -54,10 +54,10 @@ pub async fn check(run: &Run, subject: &Subject, to: &Version, options: &Upgrade
     let masters = || nodes.iter().filter(|node| !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null());
 
     let (own, stored) = (&subject.record.cluster().version, &subject.stored.version);
-    let mut found = judge(own.min(stored), to, &kubelets, options);
-    if to.minor < stored.minor && own < stored {
-        found.firm.push(format!("the cluster is at {stored} already"));
-    }
+    let mut found =
+        judge(if to.minor < own.max(stored).minor { own.max(stored) } else { own.min(stored) }, to, &kubelets, options);
+    let behind = nodes.iter().filter(|node| kadm_engine::pending::of(node) == Some("kadm apply") && to != stored);
+    found.soft.extend(behind.map(|node| format!("{} has yet to run `kadm apply`", name(node))));
     let others = masters().filter(|node| name(node) != subject.record.node().name.as_str() && to != stored);
     let unfinished = others.filter(|node| kadm_engine::pending::of(node) == Some(super::FOLLOW_UP) && own == stored);
     found

@@ -62,6 +62,8 @@ pub(super) async fn survey<'a>(
     let prepared = run.files.scratch();
     plan_of(&master.cluster, &shared).pretend(&prepared);
     kadm_manifests::supplies::plan(&prepared, &master.cluster, &master.node, kadm_manifests::supplies::Holder::Master)?;
+    // The inventory here may be older than the one that the other masters have.
+    master.node.supplies.files.retain(|path, _| !(path.starts_with(layout::SUPPLY_DIR) && prepared.exists(path)));
     check_shared(&prepared, &found, &master)?;
     let certificates = kadm_certs::pki(&prepared, &master, &|_| true, now())?;
     certificates.pretend(&prepared);
