@@ -91,7 +91,9 @@ pub async fn carry_out(mover: &Mover<'_>, moves: &[Move]) -> Result<()> {
     for pod in pods {
         let written = run.files.changed(pod.component().manifest_path()).unwrap_or(start);
         let since = if is_new { start } else { written };
-        let mut lookout = Lookout::new(&master.node, since, Origin::Static, std::slice::from_ref(&pod));
+        // On the way back, the broken pod may crash once more before the kubelet has replaced it.
+        let judged = if moves.iter().all(|it| it.is_forward) { std::slice::from_ref(&pod) } else { &[] };
+        let mut lookout = Lookout::new(&master.node, since, Origin::Static, judged);
         wait_for_new(mover, &pod, since, &mut lookout).await?;
     }
     drop(hold);
