@@ -4,3 +4,5 @@ nodes:
   - {address: 10.77.0.21, role: [etcd]}
   - {address: w2, role: [etcd]}
   - {address: 10.77.0.23, hostname_override: w3, role: [etcd, worker], labels: {tier: front}}
+services:
+  kube-api: {service_cluster_ip_range: 10.96.0.0/12}

@@ -1,4 +1,5 @@
 use k8s_openapi::api::apps::v1::Deployment;
+use kadm_cluster::{Api, Locator};
 use kadm_components::{images, rbac};
 use kadm_config::{Cluster, Master, layout, patch};
 use kadm_engine::Result;
@@ -29,9 +30,9 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
 }
 
 /// Leaves the Corefile and the number of replicas to whoever runs the cluster, once they exist.
-pub async fn keep_edits(api: &kadm_cluster::Api, objects: &mut [Value]) -> Result<()> {
+pub async fn keep_edits(api: &Api, objects: &mut [Value]) -> Result<()> {
     for object in objects.iter_mut().filter(|object| object["metadata"]["name"] == NAME) {
-        let Some(live) = api.get::<Value>(&kadm_cluster::Locator::of(object).path()).await? else { continue };
+        let Some(live) = api.get::<Value>(&Locator::of(object).path()).await? else { continue };
         for pointer in ["/data/Corefile", "/spec/replicas"] {
             if let (Some(wanted), Some(edited)) = (object.pointer_mut(pointer), live.pointer(pointer)) {
                 wanted.clone_from(edited);

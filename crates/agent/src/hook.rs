@@ -11,7 +11,6 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kadm_components::handover::GRACE_SECONDS;
 use kadm_config::{Component, layout::AGENT_PORT};
-
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{metrics, shared::Shared};

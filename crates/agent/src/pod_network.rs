@@ -1,14 +1,17 @@
 //! The built-in pod network: the bridge plugin's configuration, and a route to each other node's pods.
 
-use std::ops::ControlFlow;
-use std::time::Duration;
+use std::{ops::ControlFlow, time::Duration};
 
 use kadm_cluster::Api;
 use kadm_config::{Cluster, DnsName, layout};
-use kadm_engine::routes::{NodeRoutes, RouteTable};
-use kadm_engine::{Plan, Result, Run, Step};
-use kadm_host::routing::{self, Rule};
-use kadm_host::{Mode, network};
+use kadm_engine::{
+    Plan, Result, Run, Step,
+    routes::{NodeRoutes, RouteTable},
+};
+use kadm_host::{
+    Mode, network,
+    routing::{self, Rule},
+};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

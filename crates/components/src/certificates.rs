@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use kadm_config::{
-    DnsName, Endpoint, Master, San, layout,
+    Component, DnsName, Endpoint, Master, Runs, San, layout,
     release::{Gate, Release},
 };
 use kadm_pki::{Profile, Usage};
@@ -41,7 +41,7 @@ impl Ca {
     }
 
     pub fn is_used_by(self, master: &Master) -> bool {
-        if self == Self::Etcd { master.cluster.local_etcd().is_some() } else { master.runs != kadm_config::Runs::Etcd }
+        if self == Self::Etcd { master.cluster.local_etcd().is_some() } else { master.runs != Runs::Etcd }
     }
 }
 
@@ -89,7 +89,7 @@ pub fn leaves(master: &Master) -> Vec<Leaf> {
     }
     let components = master.components();
     let owner = |leaf: &Leaf| {
-        if leaf.stem.starts_with("etcd/") { kadm_config::Component::Etcd } else { kadm_config::Component::ApiServer }
+        if leaf.stem.starts_with("etcd/") { Component::Etcd } else { Component::ApiServer }
     };
     leaves.retain(|leaf| components.contains(&owner(leaf)));
     leaves
@@ -132,7 +132,7 @@ pub fn kubelet_profile(node: &DnsName) -> Profile {
 }
 
 pub fn identities(master: &Master) -> Vec<Identity> {
-    if master.runs == kadm_config::Runs::Etcd {
+    if master.runs == Runs::Etcd {
         return Vec::new();
     }
     let (local, shared) = (master.local_endpoint(), master.cluster_endpoint());

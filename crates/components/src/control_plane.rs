@@ -6,7 +6,7 @@ use std::{
 };
 
 use kadm_config::{
-    Component, Master,
+    Component, Master, Runs,
     documents::{Arguments, EnvVar},
     layout,
 };
@@ -51,7 +51,7 @@ pub fn api_server(master: &Master) -> Description {
     mounts.extend(&own.extra_volumes);
     let mut flags = own.extra_args.over(flags);
     if let Some(servers) =
-        flags.iter_mut().rfind(|flag| flag.starts_with("--etcd-servers=") && master.runs == kadm_config::Runs::Founder)
+        flags.iter_mut().rfind(|flag| flag.starts_with("--etcd-servers=") && master.runs == Runs::Founder)
     {
         *servers += &format!(",{}", crate::etcd::url(crate::etcd::loopback(master), layout::ETCD_CLIENT_PORT));
     }

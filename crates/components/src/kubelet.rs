@@ -1,6 +1,6 @@
 //! The kubelet's configuration and flags.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use kadm_config::{Cluster, Node, Problem, documents::Taint, patch, release::Gate};
 use serde_json::{Value, json};
@@ -54,7 +54,7 @@ pub fn environment_file(flags: &[String], variables: &std::collections::BTreeMap
 }
 
 /// Where the kubelet answers health checks, unless that is turned off.
-pub fn health_address(cluster: &Cluster, node: &Node) -> Result<Option<std::net::SocketAddr>, Problem> {
+pub fn health_address(cluster: &Cluster, node: &Node) -> Result<Option<SocketAddr>, Problem> {
     let (config, extra) = (configuration(cluster, node)?, &node.registration.kubelet_extra_args);
     let port = extra.get("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64());
     let address = extra.get("healthz-bind-address").or(config["healthzBindAddress"].as_str());

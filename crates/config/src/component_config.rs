@@ -5,8 +5,11 @@ use std::{fmt, net::IpAddr};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::documents::KadmConfiguration;
-use crate::{Kind, documents::ClusterConfiguration, layout};
+use crate::{
+    Kind,
+    documents::{ClusterConfiguration, KadmConfiguration},
+    layout,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

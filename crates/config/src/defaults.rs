@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::{
-    CgroupDriver, CriSocket, Documents, Kind, KubeletConfig, ProxyConfig, Version, VersionRequest,
+    CgroupDriver, CriSocket, Documents, GoDuration, Kind, KubeletConfig, ProxyConfig, Version, VersionRequest,
     documents::{BootstrapToken, LocalEtcd},
 };
 
@@ -12,8 +12,7 @@ pub fn example(kind: Kind, version: &Version) -> Value {
     const TOKEN: &str = "abcdef.0123456789abcdef";
     let mut documents = Documents::default();
     documents.cluster.kubernetes_version = Some(VersionRequest::Exact(version.clone()));
-    documents.init.bootstrap_tokens =
-        vec![BootstrapToken { ttl: Some(crate::GoDuration::hours(24)), ..Default::default() }];
+    documents.init.bootstrap_tokens = vec![BootstrapToken { ttl: Some(GoDuration::hours(24)), ..Default::default() }];
     documents.kubelet =
         object(KubeletConfig::new(&documents.kubelet, &documents.cluster, &documents.kadm, CgroupDriver::Systemd).0);
     documents.proxy = object(ProxyConfig::new(&documents.proxy, &documents.cluster, [0, 0, 0, 0].into()).0);

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::documents::ClusterConfiguration;
-use crate::supplies::{self, ADMISSION, AUDIT_POLICY, AUTHENTICATION, ENCRYPTION};
+use crate::{
+    documents::ClusterConfiguration,
+    supplies::{self, ADMISSION, AUDIT_POLICY, AUTHENTICATION, ENCRYPTION},
+};
 
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
 

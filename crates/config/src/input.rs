@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use crate::{
     At, Problem, Problems,
     documents::*,
+    inventory::Placement,
     problem::suggestion,
     shape::{ApiVersion, Findings, Places, Shape, Shaped},
     validate,
@@ -236,7 +237,7 @@ pub struct Documents {
     pub kadm: KadmConfiguration,
     pub warnings: Vec<Problem>,
     /// Set when an inventory describes this node.
-    pub placement: Option<crate::inventory::Placement>,
+    pub placement: Option<Placement>,
     file: String,
     places: BTreeMap<Kind, Places>,
 }

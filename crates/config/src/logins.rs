@@ -1,15 +1,15 @@
 //! Logins for private registries, and Docker's file for them, which the kubelet reads.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::documents::Registry;
-use crate::shape::{Shape, Shaped};
+use crate::{
+    documents::Registry,
+    shape::{Shape, Shaped},
+};
 
 /// Text that no message may show.
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]

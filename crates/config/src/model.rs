@@ -1,17 +1,23 @@
 //! The validated model, with nothing left to work out.
 
-use std::{collections::BTreeMap, fmt, net::SocketAddr};
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CriSocket, DnsName, Endpoint, KubeletConfig, ProxyConfig, Version,
+    CriSocket, DnsName, Endpoint, KubeletConfig, ProxyConfig, Version, VersionRequest,
     documents::{
-        ClusterConfiguration, EnvVar, KadmConfiguration, KeyAlgorithm, LocalEtcd, NodeRegistration, Taint, Timeouts,
+        ClusterConfiguration, EnvVar, KadmConfiguration, KeyAlgorithm, LocalEtcd, NodeRegistration, PodNetwork,
+        Profile, Taint, Timeouts,
     },
     layout,
     patch::Patches,
     release::{Gate, Release},
+    supplies::Supplies,
 };
 
 /// What all nodes share.
@@ -30,7 +36,7 @@ impl Cluster {
     }
 
     pub fn set_version(&mut self, version: Version) {
-        self.config.kubernetes_version = Some(crate::VersionRequest::Exact(version.clone()));
+        self.config.kubernetes_version = Some(VersionRequest::Exact(version.clone()));
         self.version = version;
     }
 
@@ -55,14 +61,14 @@ impl Cluster {
     }
 
     pub fn is_hardened(&self) -> bool {
-        self.kadm.profile == Some(crate::documents::Profile::Hardened)
+        self.kadm.profile == Some(Profile::Hardened)
     }
 
     pub fn has_builtin_network(&self) -> bool {
-        self.kadm.pod_network == Some(crate::documents::PodNetwork::Builtin)
+        self.kadm.pod_network == Some(PodNetwork::Builtin)
     }
 
-    pub fn dns_address(&self) -> std::net::IpAddr {
+    pub fn dns_address(&self) -> IpAddr {
         self.kadm.dns_address.unwrap_or(self.config.networking.service_subnet.nth(10))
     }
 
@@ -102,7 +108,7 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kubelet_environment: BTreeMap<String, String>,
     #[serde(skip)]
-    pub supplies: crate::supplies::Supplies,
+    pub supplies: Supplies,
 }
 
 /// What the machine was like when it became a node. It is kept, so that a later run from another shell changes nothing.

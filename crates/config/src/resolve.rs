@@ -3,17 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::{
-    CgroupDriver, Cluster, CriSocket, Documents, Kind, KubeletConfig, Master, Node, Problem, Problems, ProxyConfig,
-    Surroundings, Version, VersionRequest,
-    documents::{ApiEndpoint, ClusterConfiguration, LocalEtcd},
+    CgroupDriver, Cluster, CriSocket, Documents, Kind, KubeletConfig, Logins, Master, Node, Problem, Problems,
+    ProxyConfig, Runs, Surroundings, Version, VersionRequest,
+    documents::{ApiEndpoint, ClusterConfiguration, KadmConfiguration, LocalEtcd},
     patch::Patches,
     release::Release,
+    supplies::Supplies,
     validate,
 };
-
-use crate::documents::KadmConfiguration;
-use crate::supplies::Supplies;
-use crate::{Logins, Runs};
 
 /// The pods' range of the built-in network, unless the user gives one.
 pub(crate) const DEFAULT_PODS: &str = "10.244.0.0/16";

@@ -4,8 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use crate::documents::{ClusterConfiguration, HostPathMount, HostPathType};
-use crate::{AbsolutePath, Cluster, DnsName, Logins, Node, SecretText, layout, yaml};
+use crate::{
+    AbsolutePath, Cluster, DnsName, Logins, Node, SecretText,
+    documents::{ClusterConfiguration, HostPathMount, HostPathType},
+    layout, yaml,
+};
 
 pub const ENCRYPTION: &str = "/etc/kubernetes/kadm/encryption.yaml";
 pub(crate) const AUDIT_POLICY: &str = "/etc/kubernetes/kadm/audit-policy.yaml";

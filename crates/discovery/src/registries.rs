@@ -6,8 +6,7 @@ use kadm_config::Logins;
 use kadm_engine::{Plan, Result};
 use serde_json::Value;
 
-use crate::access::joiners;
-use crate::{secret, secret_data};
+use crate::{access::joiners, secret, secret_data};
 
 const NAME: &str = "kadm-registries";
 const KEY: &str = ".dockerconfigjson";

@@ -1,13 +1,14 @@
 //! What the masters do for every Node: the table of routes, and the labels that a kubelet may not give itself.
 
-use std::collections::BTreeMap;
-use std::ops::ControlFlow;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::{Cluster, documents::NodeLabels};
-use kadm_engine::routes::{CONFIG_MAP, RouteTable};
-use kadm_engine::{Plan, Result, Run, Step};
+use kadm_engine::{
+    Plan, Result, Run, Step,
+    routes::{CONFIG_MAP, RouteTable},
+};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use kadm_cluster::{Api, Credentials, Trust, etcd::Etcd};
 use kadm_components::Pod;
 use kadm_config::{
-    Component, Master,
+    Component, Master, Runs,
     kubeconfig::{Kubeconfig, Source},
     layout,
 };
@@ -81,11 +81,7 @@ pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
         Some(external) => [&external.ca_file, &external.cert_file, &external.key_file]
             .map(|path| path.as_ref().map(ToString::to_string)),
         None => {
-            let own = if master.runs == kadm_config::Runs::Etcd {
-                "etcd/healthcheck-client"
-            } else {
-                "apiserver-etcd-client"
-            };
+            let own = if master.runs == Runs::Etcd { "etcd/healthcheck-client" } else { "apiserver-etcd-client" };
             ["etcd/ca.crt", &format!("{own}.crt"), &format!("{own}.key")].map(|name| Some(master.cluster.pki(name)))
         }
     };

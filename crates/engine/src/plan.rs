@@ -1,7 +1,8 @@
-use std::path::PathBuf;
+use std::{net::IpAddr, path::PathBuf};
 
 use kadm_cluster::{Locator, Patch};
-use kadm_config::{CriSocket, documents::UnmountFlag};
+use kadm_components::rootless::Ownership;
+use kadm_config::{Cluster, CriSocket, Login, documents::UnmountFlag};
 use kadm_host::{Files, Mode, systemd::Verb};
 use serde_json::Value;
 
@@ -28,7 +29,7 @@ pub enum Step {
     /// Lines for the end of a file that others own, such as `/etc/passwd`.
     Appended(&'static str, String),
     /// A path that does not exist is passed over.
-    Owned(kadm_components::rootless::Ownership),
+    Owned(Ownership),
     Link {
         path: String,
         target: String,
@@ -39,11 +40,11 @@ pub enum Step {
     Swapped(String, String),
     Unmounted(PathBuf, Vec<UnmountFlag>),
     Service(Verb, &'static str),
-    Image(CriSocket, String, Option<kadm_config::Login>),
+    Image(CriSocket, String, Option<Login>),
     /// The images in an archive.
     Imported(CriSocket, String),
     /// A route through a gateway, or none.
-    Route(ipnet::IpNet, Option<std::net::IpAddr>),
+    Route(ipnet::IpNet, Option<IpAddr>),
     /// A firewall rule, and whether it should exist.
     Rule(kadm_host::routing::Rule, bool),
     NoPod {
@@ -95,7 +96,7 @@ impl Plan {
     }
 
     /// Under the hardened profile, no file is for all to read.
-    pub fn tightened(mut self, cluster: &kadm_config::Cluster) -> Self {
+    pub fn tightened(mut self, cluster: &Cluster) -> Self {
         for step in self.0.iter_mut().filter(|_| cluster.is_hardened()) {
             if let Step::File { mode: mode @ Mode::Public, .. } = step {
                 *mode = Mode::Private;

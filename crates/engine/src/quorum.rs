@@ -1,6 +1,6 @@
 //! etcd's members, which of them answer, and what the cluster can afford to lose.
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use kadm_cluster::etcd::{Change, Etcd, Member, Status};
@@ -128,7 +128,7 @@ pub fn known_urls(files: &Files, master: &Master) -> std::collections::BTreeSet<
     let mut known = MasterList::load(files).unwrap_or_default().masters;
     if known.is_empty() {
         let peers = keystore::situation(files, master).etcd_peers;
-        known.extend(peers.iter().filter_map(|peer| peer.split_once("://")?.1.parse::<std::net::SocketAddr>().ok()));
+        known.extend(peers.iter().filter_map(|peer| peer.split_once("://")?.1.parse::<SocketAddr>().ok()));
     }
     let listed =
         master.cluster.config.api_server.extra_args.get("etcd-servers").into_iter().flat_map(|urls| urls.split(','));

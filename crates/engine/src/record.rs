@@ -1,6 +1,8 @@
 //! What kadm remembers about this node.
 
-use kadm_config::{Cluster, Master, Node, documents::BootstrapToken, layout};
+use std::net::IpAddr;
+
+use kadm_config::{Cluster, Master, Node, Runs, documents::BootstrapToken, layout};
 use kadm_host::Files;
 use serde::{Deserialize, Serialize};
 
@@ -48,14 +50,14 @@ pub struct WorkerRecord {
     pub proxy_port: Option<u16>,
     /// The address of its etcd member, if it has that role.
     #[serde(default)]
-    pub etcd_address: Option<std::net::IpAddr>,
+    pub etcd_address: Option<IpAddr>,
 }
 
 impl WorkerRecord {
     /// This node as the part of the control plane that it is, if it runs etcd.
     pub fn member(&self) -> Option<Master> {
         let api = (self.etcd_address?, layout::API_PORT).into();
-        Some(Master { cluster: self.cluster.clone(), node: self.node.clone(), api, runs: kadm_config::Runs::Etcd })
+        Some(Master { cluster: self.cluster.clone(), node: self.node.clone(), api, runs: Runs::Etcd })
     }
 }
 

@@ -1,7 +1,6 @@
 //! Where each node's pods are. The masters keep this one small object, so that no worker has to watch all Nodes.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use kadm_cluster::{Locator, nodes};

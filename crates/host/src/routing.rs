@@ -1,8 +1,6 @@
 //! kadm's own routes and firewall rules, through `ip` and `iptables`.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::net::IpAddr;
+use std::{collections::BTreeMap, fmt, net::IpAddr};
 
 use ipnet::IpNet;
 

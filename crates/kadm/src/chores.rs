@@ -5,7 +5,7 @@ use std::time::Duration;
 use kadm_agent::persist;
 use kadm_certs::renewal;
 use kadm_components::certificates::Ca;
-use kadm_config::{Component, Master, kubeconfig::Source, layout};
+use kadm_config::{Component, Master, Runs, kubeconfig::Source, layout};
 use kadm_discovery::{directory, serving};
 use kadm_engine::{
     Plan, Result, Run, Step, connect,
@@ -25,7 +25,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 pub async fn run(run: &Run, record: &Record) {
     let Some(record) = &record.member() else { return };
     let renewals = persist("renewing certificates", async || renew(run, &record.master).await);
-    if record.master.runs == kadm_config::Runs::Etcd {
+    if record.master.runs == Runs::Etcd {
         return renewals.await;
     }
     let master = &record.master;

@@ -1,13 +1,15 @@
 //! `--inventory`: the file, this machine's entry in it, and the way to the other machines.
 
-use std::net::IpAddr;
-use std::path::Path;
+use std::{net::IpAddr, path::Path};
 
 use futures::{StreamExt, stream};
 use kadm_addons::assets::{self, Asset};
 use kadm_cluster::{Api, Locator, nodes};
-use kadm_config::inventory::{ADDRESS_ANNOTATION, Action, Inventory, Machine, Role, Stage};
-use kadm_config::{DnsName, Endpoint, Host, layout};
+use kadm_config::{
+    DnsName, Endpoint, Host,
+    inventory::{ADDRESS_ANNOTATION, Action, Inventory, Machine, Role, Stage},
+    layout,
+};
 use kadm_engine::{Error, Kind, Result};
 use kadm_host::{Files, network};
 use serde_json::Value;

@@ -8,6 +8,7 @@ use kadm_host::{CommandLock, Files, process};
 use crate::{
     cli::{Args, Persona},
     console::Console,
+    inventory::Located,
 };
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.\n";
@@ -16,7 +17,7 @@ pub struct Session {
     pub args: Args,
     pub run: Run,
     pub console: Arc<Console>,
-    pub located: Option<crate::inventory::Located>,
+    pub located: Option<Located>,
     lock: Option<CommandLock>,
 }
 

@@ -4,10 +4,12 @@ use std::net::SocketAddr;
 
 use kadm_components::Pod;
 use kadm_config::{
-    Cluster, Component, CriSocket, Documents, Kind, Master, Node, documents::Argument, layout, patch::Patches, yaml,
+    Cluster, Component, CriSocket, DnsName, Documents, Kind, Master, Node, documents::Argument, layout, patch::Patches,
+    yaml,
 };
 use kadm_engine::{Error, Result, connect};
 use kadm_host::{Files, facts};
+use kadm_pki::Bundle;
 
 fn kubelet_flags(files: &Files) -> Vec<Argument> {
     let text = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
@@ -69,8 +71,8 @@ pub async fn node(files: &Files) -> Result<Node> {
 }
 
 /// The name in the kubelet's certificate.
-fn node_name(files: &Files) -> Option<kadm_config::DnsName> {
+fn node_name(files: &Files) -> Option<DnsName> {
     let config = connect::kubeconfig(files, layout::KUBELET_CONF).ok()?;
-    let certificate = kadm_pki::Bundle::parse(&connect::pem(files, config.certificate.as_ref()).ok()??).ok()?;
+    let certificate = Bundle::parse(&connect::pem(files, config.certificate.as_ref()).ok()??).ok()?;
     certificate.first().profile.common_name.strip_prefix("system:node:")?.parse().ok()
 }

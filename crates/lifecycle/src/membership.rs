@@ -6,7 +6,7 @@ use std::{
 };
 
 use kadm_cluster::{
-    Api,
+    Api, Locator,
     etcd::{Change, Member},
     pods,
 };
@@ -200,7 +200,8 @@ pub async fn retire(run: &Run, master: &Master) -> Result<()> {
         remove(run, master, &quorum, &own.member).await?;
     }
     discard(run, master).await?;
-    let leaves = kadm_components::certificates::leaves(master).into_iter().filter(|leaf| leaf.stem.starts_with("etcd/"));
+    let leaves =
+        kadm_components::certificates::leaves(master).into_iter().filter(|leaf| leaf.stem.starts_with("etcd/"));
     let paths = leaves.flat_map(|leaf| ["crt", "key"].map(|end| master.cluster.pki(&format!("{}.{end}", leaf.stem))));
     run.apply(paths.map(|path| Step::Absent(path.into())).collect::<Plan>()).await.map(drop)
 }
@@ -269,10 +270,10 @@ pub fn addresses_of(member: &Member) -> impl Iterator<Item = IpAddr> {
 
 /// Deletes a Node, and at once its pods in `kube-system`, which a replacement of the same name would take for its own.
 pub async fn forget_node(run: &Run, api: &Api, name: &DnsName) -> Result<()> {
-    run.apply_to(api, Step::NoObject(kadm_cluster::Locator::node(name))).await?;
+    run.apply_to(api, Step::NoObject(Locator::node(name))).await?;
     let list = format!("/api/v1/namespaces/kube-system/pods?fieldSelector=spec.nodeName%3D{name}");
     let pods = api.list::<Value>(&list).await?;
     let names = pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str());
-    let plan: Plan = names.map(|name| Step::NoDeadPod(kadm_cluster::Locator::system("Pod", name))).collect();
+    let plan: Plan = names.map(|name| Step::NoDeadPod(Locator::system("Pod", name))).collect();
     run.apply_to(api, plan).await.map(drop)
 }

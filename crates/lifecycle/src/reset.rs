@@ -12,6 +12,7 @@ use kadm_host::{
     Files,
     cri::Runtime,
     mounts, network,
+    routing::Rule,
     systemd::{KUBELET, Verb},
 };
 
@@ -101,13 +102,7 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
     if let Some(cluster) = record.map(Record::cluster).filter(|cluster| cluster.has_builtin_network()) {
         let routes =
             kadm_host::routing::routes().await.unwrap_or_default().into_keys().map(|range| Step::Route(range, None));
-        let rules = cluster
-            .config
-            .networking
-            .pod_subnet
-            .into_iter()
-            .flat_map(|pods| pods.iter())
-            .flat_map(kadm_host::routing::Rule::all);
+        let rules = cluster.config.networking.pod_subnet.into_iter().flat_map(|pods| pods.iter()).flat_map(Rule::all);
         run.apply(routes.chain(rules.map(|rule| Step::Rule(rule, false))).collect::<Plan>()).await?;
     }
     // The PKI goes before the manifest that may be all that says where it is.

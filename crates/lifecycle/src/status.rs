@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kadm_cluster::{Api, pods};
-use kadm_config::{Component, DnsName, Master, layout};
+use kadm_cluster::{Api, Locator, pods};
+use kadm_config::{Component, DnsName, Master, Runs, layout};
 use kadm_engine::{
     agent::{self, ComponentStatus, MasterStatus, Server},
     connect::{self, Probe},
@@ -122,7 +122,7 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
         report.judge_components(files, api.as_ref(), now).await;
     }
     if let Some(master) = member.as_ref().map(|record| &record.master) {
-        if master.runs == kadm_config::Runs::Founder {
+        if master.runs == Runs::Founder {
             report.problems.push(
                 "this master still runs etcd; join the etcd nodes, then run `kadm apply --inventory` here".into(),
             );
@@ -197,7 +197,7 @@ impl Report {
         let path = if self.role == "master" {
             "/api/v1/nodes?resourceVersion=0".into()
         } else {
-            kadm_cluster::Locator::node(&self.node).selection()
+            Locator::node(&self.node).selection()
         };
         let nodes = match api.list::<Value>(&path).await {
             Ok(nodes) => nodes,

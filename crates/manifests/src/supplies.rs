@@ -1,7 +1,10 @@
 //! The files of a profile or an inventory, and the kubelet's logins.
 
-use kadm_config::supplies::{self, Supply};
-use kadm_config::{Cluster, Node, layout, yaml};
+use kadm_config::{
+    Cluster, Node, layout,
+    supplies::{self, Supply},
+    yaml,
+};
 use kadm_engine::{Error, Plan, Result, Step};
 use kadm_host::Files;
 

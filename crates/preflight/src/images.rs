@@ -1,5 +1,5 @@
 use futures::future::join_all;
-use kadm_config::{Node, documents::PullPolicy};
+use kadm_config::{Logins, Node, documents::PullPolicy};
 use kadm_engine::{Error, Kind, Result, Run, Step, cause::PULL_REMEDY};
 use kadm_host::cri::Runtime;
 
@@ -16,7 +16,7 @@ pub async fn pull_images(run: &Run, node: &Node, mut images: Vec<String>) -> Res
     }
     // This run's logins may not be on the disk yet. Without any, kadm pulls as the kubelet would.
     let on_disk = run.files.read(kadm_config::layout::KUBELET_LOGINS).ok().flatten().unwrap_or_default();
-    let on_disk = kadm_config::Logins::parse(&on_disk);
+    let on_disk = Logins::parse(&on_disk);
     let pull = async |image: &String| {
         let login = node.supplies.logins.for_image(image).or(on_disk.for_image(image)).cloned();
         let present = registration.image_pull_policy == PullPolicy::IfNotPresent

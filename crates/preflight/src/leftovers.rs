@@ -1,27 +1,28 @@
 //! What another cluster left on this machine.
 
-use kadm_config::{Component, layout};
+use kadm_config::{Component, Master, Runs, layout};
 use kadm_host::Files;
 
 use crate::{Candidate, Findings, path_check};
 
 pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     let paths = match candidate.master {
-        Some(master) if master.runs == kadm_config::Runs::Etcd => {
+        Some(master) if master.runs == Runs::Etcd => {
             vec![layout::KUBELET_CONF.into(), Component::Etcd.manifest_path()]
         }
         Some(_) => Component::ALL.map(Component::manifest_path).to_vec(),
         None => vec![layout::KUBELET_CONF.into(), layout::BOOTSTRAP_KUBELET_CONF.into()],
     };
-    for path in paths.iter().filter(|path| !candidate.resumed && files.exists(path)) {
+    for path in paths.iter().filter(|path| candidate.stored.is_none() && files.exists(path)) {
         findings.fail(
             path_check("FileAvailable", path),
             format!("{path} is left from another cluster"),
             "run `kadm reset` to remove that cluster",
         );
     }
-    let etcd = candidate.master.and_then(kadm_config::Master::own_etcd);
-    let Some(etcd) = etcd.filter(|etcd| candidate.own_etcd_folder != Some(&etcd.data_dir)) else { return };
+    let etcd = candidate.master.and_then(Master::own_etcd);
+    let own_folder = candidate.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir));
+    let Some(etcd) = etcd.filter(|etcd| own_folder != Some(&etcd.data_dir)) else { return };
     let folder = etcd.data_dir.as_str();
     // A disk of its own for etcd has a lost+found, and nothing else.
     let is_harmless = |name: &str| name == "lost+found" || name.starts_with(layout::KEPT_ETCD_DATA);

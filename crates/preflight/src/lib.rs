@@ -22,10 +22,8 @@ pub struct Candidate<'a> {
     pub master: Option<&'a Master>,
     /// The port of a worker's local proxy.
     pub proxy_port: Option<u16>,
-    /// Whether an earlier run began this node, so that what it left is not a leftover.
-    pub resumed: bool,
-    /// The folder in which that run started etcd.
-    pub own_etcd_folder: Option<&'a kadm_config::AbsolutePath>,
+    /// The record of an earlier run that began this node. What that run left is not a leftover.
+    pub stored: Option<&'a kadm_engine::record::Record>,
 }
 
 struct Finding {

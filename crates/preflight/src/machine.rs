@@ -1,7 +1,7 @@
 //! The hardware and the kernel.
 
 use kadm_components::kubelet;
-use kadm_config::layout;
+use kadm_config::{Master, layout};
 use kadm_engine::Result;
 use kadm_host::{Files, process};
 
@@ -84,7 +84,7 @@ fn forwarding(read: &impl Fn(&str) -> String, candidate: &Candidate<'_>, finding
 
 fn disks(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     // etcd sets aside two log files of 64 MB as it starts.
-    let etcd = candidate.master.and_then(kadm_config::Master::own_etcd).map(|etcd| (etcd.data_dir.as_str(), 192));
+    let etcd = candidate.master.and_then(Master::own_etcd).map(|etcd| (etcd.data_dir.as_str(), 192));
     let agent = candidate.cluster.kadm.agent.then_some((layout::STATE_DIR, 64));
     for (folder, needed) in
         [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent)

@@ -1,5 +1,7 @@
 //! Ports, addresses and proxies.
 
+use std::net::IpAddr;
+
 use kadm_components::{Situation, static_pod};
 use kadm_config::{Component, Master, layout};
 use kadm_host::network;
@@ -58,7 +60,7 @@ fn taken_ports(candidate: &Candidate<'_>, findings: &mut Findings) {
         let owner = network::port_owner(port);
         let is_ours =
             owner.as_ref().is_none_or(|name| ["kube", "etcd", "kadm"].iter().any(|ours| name.starts_with(ours)));
-        if !(candidate.resumed && is_ours) {
+        if !(candidate.stored.is_some() && is_ours) {
             let message = format!("port {port} is in use by {}", owner.as_deref().unwrap_or("another program"));
             findings.fail(
                 format!("Port-{port}"),
@@ -88,9 +90,8 @@ fn proxy(candidate: &Candidate<'_>, findings: &mut Findings) {
 fn no_proxy(current: &str, wanted: &[ipnet::IpNet]) -> Option<String> {
     let mut entries: Vec<String> =
         current.split(',').map(str::trim).filter(|entry| !entry.is_empty()).map(str::to_owned).collect();
-    let range = |entry: &String| {
-        entry.parse::<ipnet::IpNet>().ok().or_else(|| entry.parse::<std::net::IpAddr>().ok().map(Into::into))
-    };
+    let range =
+        |entry: &String| entry.parse::<ipnet::IpNet>().ok().or_else(|| entry.parse::<IpAddr>().ok().map(Into::into));
     let covered = |wanted: &&ipnet::IpNet| {
         entries.iter().any(|entry| entry == "*" || range(entry).is_some_and(|range| range.contains(*wanted)))
     };

@@ -1,6 +1,4 @@
-use std::collections::BTreeMap;
-use std::net::IpAddr;
-use std::num::NonZeroU16;
+use std::{collections::BTreeMap, net::IpAddr, num::NonZeroU16};
 
 use crate::{DnsName, GoDuration, ImageRepository, SecretText};
 

@@ -2,11 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::format::{ApiServer, AuditLog, Authentication, AuthorizationMode, File, PodSecurity};
-use super::{Machine, Reader, Role};
-use crate::documents::Arguments;
-use crate::supplies::{self, ADMISSION, AUDIT_POLICY, ENCRYPTION};
-use crate::{AbsolutePath, Component, San, SecretText, layout, yaml};
+use super::{
+    Machine, Reader, Role,
+    format::{ApiServer, AuditLog, Authentication, AuthorizationMode, File, PodSecurity},
+};
+use crate::{
+    AbsolutePath, Component, San, SecretText,
+    documents::Arguments,
+    layout,
+    supplies::{self, ADMISSION, AUDIT_POLICY, ENCRYPTION},
+    yaml,
+};
 
 const SECTION: &str = "services.kube-api";
 const PLUGINS: &str = "enable-admission-plugins";

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::Reader;
-use super::format::CloudProvider;
+use super::{Reader, format::CloudProvider};
 use crate::SecretText;
 
 /// Where RKE puts the file, and where the providers' manifests look for it.

@@ -2,11 +2,17 @@
 
 use serde_json::json;
 
-use super::format::{DnsProvider, File, Kubelet, PrivateRegistry};
-use super::{Machine, Reader, service};
-use crate::documents::{PodNetwork, Registry};
-use crate::release::Release;
-use crate::{AbsolutePath, Component, Problem, Version, VersionRequest, layout, patch};
+use super::{
+    Machine, Reader,
+    format::{DnsProvider, File, Kubelet, PrivateRegistry},
+    service,
+};
+use crate::{
+    AbsolutePath, Component, Host, ImageRepository, Problem, Version, VersionRequest,
+    documents::{PodNetwork, Registry},
+    layout, patch,
+    release::Release,
+};
 
 impl Reader {
     /// Takes the file's version, or gives the reason why it cannot be used.
@@ -38,7 +44,7 @@ impl Reader {
         self.networking(file);
         let is_ipv4 = self.shared.cluster.networking.service_subnet.primary.addr().is_ipv4();
         for (index, machine) in machines.iter().enumerate() {
-            if matches!(machine.internal_address, crate::Host::Address(address) if address.is_ipv4() != is_ipv4) {
+            if matches!(machine.internal_address, Host::Address(address) if address.is_ipv4() != is_ipv4) {
                 let message =
                     format!("{} must be of the same family as the first Service range", machine.internal_address);
                 self.error(&format!("nodes[{index}]"), message);
@@ -96,7 +102,7 @@ impl Reader {
                 self.error(&path, "`url` holds a login; give that as `user` and `password`");
                 continue;
             }
-            let Some(url) = self.parse::<crate::ImageRepository>(&format!("{path}.url"), url) else { continue };
+            let Some(url) = self.parse::<ImageRepository>(&format!("{path}.url"), url) else { continue };
             if registry.is_default {
                 if std::mem::replace(&mut has_default, true) {
                     self.error(&path, "only one registry can be the default");

@@ -1,12 +1,17 @@
 //! etcd on the inventory's nodes or outside them, and its snapshots.
 
-use std::num::NonZeroU16;
-use std::time::Duration;
+use std::{num::NonZeroU16, time::Duration};
 
-use super::format::{Etcd, File};
-use super::{Machine, Reader, Role, service};
-use crate::documents::{ExternalEtcd, LocalEtcd};
-use crate::{AbsolutePath, GoDuration, Host, Runs, San, SecretText, layout, supplies};
+use super::{
+    Machine, Reader, Role,
+    format::{Etcd, File},
+    service,
+};
+use crate::{
+    AbsolutePath, GoDuration, Host, Runs, San, SecretText,
+    documents::{ExternalEtcd, LocalEtcd},
+    layout, supplies,
+};
 
 const SECTION: &str = "services.etcd";
 

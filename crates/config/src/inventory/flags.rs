@@ -1,7 +1,6 @@
 //! A service's extra flags, without those that Kubernetes has removed.
 
-use super::Reader;
-use super::format::Common;
+use super::{Reader, format::Common};
 use crate::documents::{Argument, Arguments};
 
 const API: &str = "services.kube-api";

@@ -1,12 +1,10 @@
 //! The keys of `cluster.yml` that kadm reads. Those that it passes over are in `sieve`.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::Value;
 
-use crate::documents::Taint;
-use crate::{AbsolutePath, DnsName, GoDuration, Host, San, SecretText, Subnets};
+use crate::{AbsolutePath, DnsName, GoDuration, Host, San, SecretText, Subnets, documents::Taint};
 
 /// Declares the sections of services, which all have the same five keys besides their own.
 macro_rules! services {

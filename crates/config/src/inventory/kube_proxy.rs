@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Reader;
-use super::format::Common;
+use super::{Reader, format::Common};
 use crate::patch;
 
 #[derive(Clone, Copy)]

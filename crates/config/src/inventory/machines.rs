@@ -1,12 +1,19 @@
 //! The list of nodes.
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+};
 
-use super::format::{Entry, File};
-use super::{Reader, Role};
-use crate::documents::{Arguments, NodeLabels, Taint, TaintEffect};
-use crate::{DnsName, Host, LabelKey, LabelValue, Runs, layout};
+use super::{
+    Reader, Role,
+    format::{Entry, File},
+};
+use crate::{
+    DnsName, Host, LabelKey, LabelValue, Runs,
+    documents::{Arguments, NodeLabels, Taint, TaintEffect},
+    layout,
+};
 
 /// Holds a Node's `address`. It is set last, so it also says that the node is up.
 pub const ADDRESS_ANNOTATION: &str = "kadm/address";

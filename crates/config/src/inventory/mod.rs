@@ -14,20 +14,23 @@ mod order;
 mod service;
 mod sieve;
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use serde_json::{Map, Value};
 
 use self::format::File;
-pub use self::format::Role;
-pub use self::machines::{ADDRESS_ANNOTATION, Machine};
-pub use self::order::{Action, Need, Stage};
-use crate::documents::{Arguments, ClusterConfiguration, KadmConfiguration};
-use crate::patch::Patches;
-use crate::shape::{ApiVersion, Findings, Shaped};
-use crate::yaml::{self, Tree};
-use crate::{At, Documents, Input, Kind, Problem, Problems, Runs, SecretText};
+pub use self::{
+    format::Role,
+    machines::{ADDRESS_ANNOTATION, Machine},
+    order::{Action, Need, Stage},
+};
+use crate::{
+    At, Documents, Input, Invalid, Kind, Problem, Problems, Runs, SecretText,
+    documents::{Arguments, ClusterConfiguration, KadmConfiguration},
+    patch::Patches,
+    shape::{ApiVersion, Findings, Shaped},
+    yaml::{self, Tree},
+};
 
 /// A checked inventory.
 pub struct Inventory {
@@ -104,8 +107,8 @@ impl Reader {
     }
 
     /// The value that `text` spells, or else an error at `path`.
-    fn parse<T: std::str::FromStr<Err = crate::Invalid>>(&mut self, path: &str, text: &str) -> Option<T> {
-        text.parse().map_err(|crate::Invalid(message)| self.error(path, message)).ok()
+    fn parse<T: std::str::FromStr<Err = Invalid>>(&mut self, path: &str, text: &str) -> Option<T> {
+        text.parse().map_err(|Invalid(message)| self.error(path, message)).ok()
     }
 
     fn read(&mut self, bytes: &[u8]) -> Result<File, Problems> {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Inventory, Machine, Role};
-use crate::{DnsName, Endpoint, Runs, layout};
+use crate::{DnsName, Endpoint, Port, Runs, layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -43,7 +43,7 @@ impl Machine {
     }
 
     pub fn endpoint(&self, port: u16) -> Endpoint {
-        Endpoint { host: self.internal_address.clone(), port: crate::Port::new(port) }
+        Endpoint { host: self.internal_address.clone(), port: Port::new(port) }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::Reader;
-use super::format::Common;
-use crate::documents::{ControlPlaneComponent, EnvVar, HostPathMount};
-use crate::{At, Component, DnsName, ImageTag};
+use super::{Reader, format::Common};
+use crate::{
+    At, Component, DnsName, ImageTag,
+    documents::{ControlPlaneComponent, EnvVar, HostPathMount},
+};
 
 pub fn tag(image: &str) -> Option<ImageTag> {
     image.rsplit('/').next()?.split('@').next()?.split_once(':')?.1.parse().ok()

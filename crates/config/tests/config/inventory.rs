@@ -1,8 +1,6 @@
 //! The keys of an inventory that a plan does not show, and logins.
 
-use kadm_config::inventory::Inventory;
-use kadm_config::patch::Patches;
-use kadm_config::{Kind, Logins, Master, Strictness};
+use kadm_config::{Kind, Logins, Master, Strictness, inventory::Inventory, patch::Patches};
 use serde_json::json;
 
 use crate::support::facts;

@@ -1,7 +1,9 @@
 //! Versions, taints, images and other settings whose spelling varies.
 
 use kadm_config::{
-    CgroupDriver, GoDuration, Kind, Version, documents::BootstrapToken, documents::Taint, example, migrate, yaml,
+    CgroupDriver, GoDuration, Kind, Version,
+    documents::{BootstrapToken, Taint},
+    example, migrate, yaml,
 };
 use serde_json::json;
 

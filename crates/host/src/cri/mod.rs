@@ -3,13 +3,12 @@
 mod import;
 mod messages;
 
-pub use import::import;
-
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
+pub use import::import;
 use jiff::Timestamp;
-use kadm_config::{CgroupDriver, Component, CriSocket};
+use kadm_config::{CgroupDriver, Component, CriSocket, Login};
 use messages::{Empty, Image, Named};
 use serde_json::Value;
 use tonic::{Code, transport::Channel};
@@ -155,7 +154,7 @@ impl Runtime {
         Ok(found.image.is_some())
     }
 
-    pub async fn pull(&self, image: &str, login: Option<&kadm_config::Login>) -> Result<()> {
+    pub async fn pull(&self, image: &str, login: Option<&Login>) -> Result<()> {
         let auth = login.map(|it| messages::Auth { username: it.user.clone(), password: it.password.expose().into() });
         self.call(
             "ImageService/PullImage",

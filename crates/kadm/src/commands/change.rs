@@ -2,7 +2,7 @@
 
 use kadm_cluster::{Api, Locator};
 use kadm_components::Pod;
-use kadm_config::{Cluster, Component, Master, Node, layout, yaml};
+use kadm_config::{Cluster, Component, Master, Node, Version, layout, release::Gate, yaml};
 use kadm_discovery::stored;
 use kadm_engine::{
     Error, Plan, Result, Run, Step, connect, keystore, pending,
@@ -78,7 +78,7 @@ impl Subject {
         let kubelet = run.files.read(layout::KUBELET_CONFIG)?.and_then(|bytes| yaml::read_one("", &bytes).ok());
         let cluster = self.record.cluster_mut();
         (cluster.kadm.agent, cluster.kadm.self_host) = (false, false);
-        if let Some(version) = server.and_then(|pod| kadm_config::Version::of_image(pod.image())) {
+        if let Some(version) = server.and_then(|pod| Version::of_image(pod.image())) {
             cluster.set_version(version);
         }
         if let Some(driver) = kubelet.map(|mut config| config["cgroupDriver"].take()).filter(Value::is_string) {
@@ -95,7 +95,7 @@ impl Subject {
             Role::Worker(worker) => (worker.cluster, worker.node) = (cluster, node),
             Role::Master(it) => {
                 (it.master.cluster, it.master.node) = (cluster, node);
-                let is_rootless = it.master.cluster.gate(kadm_config::release::Gate::RootlessControlPlane);
+                let is_rootless = it.master.cluster.gate(Gate::RootlessControlPlane);
                 it.master.cluster.kadm.agent |=
                     !self.is_recorded && session.args.persona == Persona::Kadm && !is_rootless;
             }
@@ -188,8 +188,7 @@ impl Subject {
 fn date_back_to_etcd(run: &Run, cluster: &mut Cluster) -> Result<()> {
     let Some(live) = kadm_engine::manifest::of(&run.files, Component::Etcd)? else { return Ok(()) };
     let earlier = kadm_config::release::RELEASES.iter().rev().filter(|release| release.minor < cluster.version.minor);
-    let versions =
-        [cluster.version.clone()].into_iter().chain(earlier.map(|release| kadm_config::Version::new(release.minor, 0)));
+    let versions = [cluster.version.clone()].into_iter().chain(earlier.map(|release| Version::new(release.minor, 0)));
     let at = |version| {
         let mut candidate = cluster.clone();
         candidate.set_version(version);

@@ -1,7 +1,10 @@
 //! `config images`, `migrate`, `print` and `validate`.
 
 use kadm_components::images;
-use kadm_config::{Cluster, Documents, Facts, Input, Kind, Strictness, patch::Patches, release::Release, yaml};
+use kadm_config::{
+    Cluster, Documents, Facts, Input, Kind, Strictness, Surroundings, Version, VersionRequest, documents::PullPolicy,
+    patch::Patches, release::Release, yaml,
+};
 use kadm_engine::{Error, Plan, Result};
 use kadm_host::{Files, facts};
 use serde_json::json;
@@ -29,8 +32,8 @@ pub async fn pull_images(session: &mut Session) -> Result<()> {
     let facts = facts::gather(documents.init.node_registration.cri_socket.as_ref()).await;
     let mut node = documents.node(Kind::Init, &facts, Patches::default())?;
     node.registration.ignore_preflight_errors.clear();
-    if node.registration.image_pull_policy == kadm_config::documents::PullPolicy::Never {
-        node.registration.image_pull_policy = kadm_config::documents::PullPolicy::IfNotPresent;
+    if node.registration.image_pull_policy == PullPolicy::Never {
+        node.registration.image_pull_policy = PullPolicy::IfNotPresent;
     }
     let images = images::all(&cluster);
     session.phase("config/images", kadm_preflight::pull_images(&session.run, &node, images.clone())).await?;
@@ -60,10 +63,10 @@ pub fn validate(session: &Session) -> Result<()> {
     let mut warnings = documents.warnings.clone();
     if [Kind::Init, Kind::Cluster].into_iter().any(|kind| documents.has(kind)) {
         // The file may be for another machine, so stand-ins take the place of whatever a machine would fill in.
-        let surroundings = kadm_config::Surroundings { host_name: "node".into(), ..Default::default() };
+        let surroundings = Surroundings { host_name: "node".into(), ..Default::default() };
         let addresses = ["192.0.2.1", "2001:db8:ffff::1"].iter().filter_map(|address| address.parse().ok()).collect();
         let version = match documents.cluster.kubernetes_version {
-            Some(kadm_config::VersionRequest::Installed { minor: Some(minor) }) => kadm_config::Version::new(minor, 0),
+            Some(VersionRequest::Installed { minor: Some(minor) }) => Version::new(minor, 0),
             _ => settings::fallback_version(),
         };
         let facts = Facts { addresses, kubelet_version: Some(version), surroundings, ..Facts::default() };

@@ -1,7 +1,7 @@
 //! What a new node is told, and how that is printed.
 
 use kadm_cluster::Api;
-use kadm_config::{CertificateKey, Endpoint, JoinRole, JoinString, Port, layout};
+use kadm_config::{CertificateKey, Cluster, Endpoint, JoinRole, JoinString, Port, layout};
 use kadm_discovery::{cluster_info, directory, service, tokens::Issued};
 use kadm_engine::Result;
 use kadm_pki::Bundle;
@@ -62,7 +62,7 @@ pub fn closing_words(
     whole: bool,
     invitation: Option<&Invitation>,
     key: Option<&CertificateKey>,
-    cluster: &kadm_config::Cluster,
+    cluster: &Cluster,
 ) -> String {
     let masters_may_join = cluster.config.control_plane_endpoint.is_some();
     let mut text = String::new();

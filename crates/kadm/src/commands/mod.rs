@@ -23,7 +23,7 @@ mod version;
 
 use kadm_engine::{Error, Result};
 
-use crate::{Outcome, cli, phases, session::Session};
+use crate::{Outcome, cli, inventory::Located, phases, session::Session};
 
 /// The `apiVersion` of the objects that kubeadm prints.
 const OUTPUT_VERSION: &str = "output.kubeadm.k8s.io/v1alpha3";
@@ -34,7 +34,7 @@ pub async fn run(session: &mut Session) -> Result<Outcome> {
     if path == ["plan"] {
         return plan::run(session).map(|()| Outcome::Done);
     }
-    session.located = crate::inventory::Located::read(session).await?;
+    session.located = Located::read(session).await?;
     match path.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["status"] => return status::run(session).await,
         ["init"] => init::run(session, init::Selection::Whole).await,

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use kadm_addons::assets::{self, Asset, RequiredPod};
 use kadm_cluster::Api;
 use kadm_components::{Pod, certificates, workload::workload};
-use kadm_config::{Component, Kind, Master, layout, yaml};
+use kadm_config::{Component, Kind, Logins, Master, layout, yaml};
 use kadm_engine::{
     Error, Plan, Result, Run, Step, keystore,
     record::{MasterRecord, Record},
 };
 use kadm_host::{Files, Mode, now};
+use kadm_manifests::supplies::Holder;
 use serde_json::{Value, json};
 
 use super::init::record_of;
@@ -55,7 +56,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
         inner.apply(kadm_certs::kubeconfigs(root, &master, all, layout::KUBERNETES_DIR, false, now())?).await?;
         let (pods, workloads) = specs(root, &master)?;
         inner.apply(kadm_manifests::plan(&master, &pods)).await?;
-        let holder = kadm_manifests::supplies::Holder::Beginner;
+        let holder = Holder::Beginner;
         inner.apply(kadm_manifests::supplies::plan(root, &master.cluster, &master.node, holder)?).await?;
         let record = MasterRecord {
             tokens: documents.init.bootstrap_tokens.clone(),
@@ -150,8 +151,7 @@ impl Assets {
             }
         }
         kadm_certs::check(&root, master, &|_| true, now())?;
-        master.node.supplies.logins =
-            kadm_config::Logins::parse(&root.read(layout::KUBELET_LOGINS)?.unwrap_or_default());
+        master.node.supplies.logins = Logins::parse(&root.read(layout::KUBELET_LOGINS)?.unwrap_or_default());
         master.node.surroundings.host_name = kadm_host::facts::host_name();
         master.node.surroundings.systemd_resolved = Files::default().exists("/run/systemd/resolve/resolv.conf");
         self.rendered = Some((record, root));

@@ -12,6 +12,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use kadm_config::redact;
 use kadm_engine::{Error, Event, Reporter, Result};
+use kadm_host::Files;
 use kadm_printer::Format;
 use serde_json::{Value, json};
 use tracing::Level;
@@ -125,9 +126,8 @@ impl Console {
 
     /// The objects of a command that reports things, in the format that `-o` asks for.
     pub fn render(&self, args: &Args, objects: &[Value], text: impl FnOnce() -> String) -> Result<String> {
-        let read = |path: &str| {
-            kadm_host::Files::default().read_input(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        };
+        let read =
+            |path: &str| Files::default().read_input(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let refuse = |error| Error::input(format!("--output: {error}"));
         let format =
             Format::parse(args.text("output").unwrap_or("text"), |path| read(path).map_err(|error| error.to_string()))

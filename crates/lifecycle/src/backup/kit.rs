@@ -7,6 +7,7 @@ use kadm_components::{Pod, certificates};
 use kadm_config::AbsolutePath;
 use kadm_engine::{Result, manifest, record::MasterRecord};
 use kadm_host::Files;
+use kadm_pki::Bundle;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +50,7 @@ impl Kit {
 
     pub fn has_ca(&self, pem: &str) -> bool {
         let own = self.files().remove(&self.record.master.cluster.pki("ca.crt")).unwrap_or_default();
-        kadm_pki::Bundle::parse(&String::from_utf8_lossy(&own)).is_ok_and(|own| own.pem().contains(pem))
+        Bundle::parse(&String::from_utf8_lossy(&own)).is_ok_and(|own| own.pem().contains(pem))
     }
 
     pub fn files(&self) -> BTreeMap<String, Vec<u8>> {

@@ -1,7 +1,7 @@
 //! Makes a snapshot this master's data. etcd's own tool does it, from etcd's image, while the cluster still runs.
 
 use jiff::Timestamp;
-use kadm_components::{Pod, etcd::peer_url, images};
+use kadm_components::{Pod, etcd::peer_url, images, rootless::Ownership};
 use kadm_config::{Component, Master, layout, yaml};
 use kadm_engine::{
     Error, Kind, Plan, Progress, Result, Run, Step,
@@ -134,7 +134,7 @@ impl Restored {
             .then(|| format!("{data_dir}/{}{}", layout::KEPT_ETCD_DATA, now.strftime("%Y%m%dT%H%M%SZ")));
         let mut plan = Plan::default();
         if let Some((user, group)) = run.files.owner(data_dir) {
-            plan.push(Step::Owned(kadm_components::rootless::Ownership { path: new.clone(), user, group, mode: None }));
+            plan.push(Step::Owned(Ownership { path: new.clone(), user, group, mode: None }));
         }
         // An etcd that finds no data founds an empty cluster, so there is no moment without any.
         match &kept {

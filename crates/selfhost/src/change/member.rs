@@ -8,12 +8,16 @@ use std::time::Duration;
 
 use kadm_cluster::Locator;
 use kadm_config::Component;
-use kadm_engine::connect::Probe;
-use kadm_engine::quorum::{Quorum, Seat};
-use kadm_engine::{Plan, Progress, Result, Step};
-use kadm_host::cri::Runtime;
-use kadm_host::facts;
-use kadm_host::systemd::{self, KUBELET, State, Verb};
+use kadm_engine::{
+    Plan, Progress, Result, Step,
+    connect::Probe,
+    quorum::{Quorum, Seat},
+};
+use kadm_host::{
+    cri::Runtime,
+    facts,
+    systemd::{self, KUBELET, State, Verb},
+};
 use serde_json::Value;
 
 use super::{Mover, primary};

@@ -1,16 +1,16 @@
 //! What a master's `apply` changes through the API alone: the nodes' labels, and an inventory's add-ons.
 
 use kadm_addons::assets::{self, Asset};
-use kadm_config::documents::NodeLabels;
-use kadm_config::inventory::Machine;
+use kadm_config::{documents::NodeLabels, inventory::Machine};
 use kadm_discovery::roster;
-use kadm_engine::record::Record;
-use kadm_engine::{Result, Run};
+use kadm_engine::{Result, Run, record::Record};
 use serde_json::Value;
 
-use crate::commands::change::{Subject, section};
-use crate::inventory;
-use crate::session::Session;
+use crate::{
+    commands::change::{Subject, section},
+    inventory,
+    session::Session,
+};
 
 #[derive(Default)]
 pub struct Extras {

@@ -1,14 +1,18 @@
 //! `apply`: show what differs, ask, and change only that.
 
 mod extras;
+mod refusals;
 mod wanted;
 
 use kadm_addons::{change as addons, coredns, kube_proxy};
-use kadm_config::{Cluster, Master, layout, yaml};
+use kadm_config::{Cluster, Logins, Master, Runs, layout, yaml};
 use kadm_discovery::{node, service, stored};
 use kadm_engine::{Plan, Result, Run, difference, record::Record};
 use kadm_host::now;
-use kadm_manifests::kubelet;
+use kadm_manifests::{
+    kubelet,
+    supplies::{self, Holder},
+};
 use kadm_selfhost::change::{Move, Mover};
 use serde_json::{Value, json};
 
@@ -61,10 +65,10 @@ pub async fn run(session: &mut Session) -> Result<()> {
 }
 
 impl<'a> Change<'a> {
-    async fn survey(run: &Run, subject: &'a Subject, new: Record, logins: &kadm_config::Logins) -> Result<Self> {
+    async fn survey(run: &Run, subject: &'a Subject, new: Record, logins: &Logins) -> Result<Self> {
         let (mut moves, kubelet) = (subject.moves(run, &new, false).await?, change::kubelet_files(run, &new)?);
         let (mut certificates, mut addons) = (Plan::default(), Vec::new());
-        use kadm_manifests::supplies::{self, Holder};
+
         let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
         let supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
         if let (Some(old), Some(new)) = (subject.record.member(), new.member()) {
@@ -190,10 +194,8 @@ impl<'a> Change<'a> {
         if self.new.master().is_none() {
             return self.finish(run).await.map(|()| Vec::new());
         }
-        if let Some(old) = subject
-            .record
-            .master()
-            .filter(|old| old.master.own_etcd().is_some() && master.runs == kadm_config::Runs::ControlPlane)
+        if let Some(old) =
+            subject.record.master().filter(|old| old.master.own_etcd().is_some() && master.runs == Runs::ControlPlane)
         {
             kadm_lifecycle::membership::retire(run, &old.master).await?;
         }

@@ -1,15 +1,14 @@
-//! What `apply` is to make of this node, and the changes that it refuses.
+//! What `apply` is to make of this node.
 
-use kadm_config::{Cluster, Documents, Facts, Kind, Node};
+use kadm_config::{Documents, Facts, Kind, Logins, Node, Port, Runs, documents::PatchSource};
 use kadm_engine::{Error, Result, record::Record};
-use serde_json::{Value, json};
 
 use crate::{commands::change::Subject, session::Session, settings};
 
 const KINDS: [Kind; 6] = [Kind::Init, Kind::Cluster, Kind::Join, Kind::Kubelet, Kind::Proxy, Kind::Kadm];
 
 /// `logins` are the cluster's present ones.
-pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_config::Logins) -> Result<Record> {
+pub async fn record(session: &mut Session, subject: &Subject, logins: &Logins) -> Result<Record> {
     let documents = settings::load(session, &settings::input(session, &[])?, &KINDS)?;
     let (old, stored) = (&subject.record, &subject.stored);
     let facts = Facts {
@@ -21,8 +20,7 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_conf
     };
     let (mut cluster, mut node) = (stored.clone(), node(session, &documents, old, &facts)?);
     let gives_logins = documents.has(Kind::Kadm) && old.master().is_some();
-    node.supplies.logins =
-        if gives_logins { kadm_config::Logins::of(&documents.kadm.registries) } else { logins.clone() };
+    node.supplies.logins = if gives_logins { Logins::of(&documents.kadm.registries) } else { logins.clone() };
     match old.master() {
         Some(record) if documents.has(Kind::Cluster) => {
             let mut documents = documents.clone();
@@ -44,7 +42,7 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_conf
                 documents.init = Default::default();
             }
             let own = &mut documents.init.local_api_endpoint;
-            own.bind_port = kadm_config::Port::new(record.master.api.port()).unwrap_or(own.bind_port);
+            own.bind_port = Port::new(record.master.api.port()).unwrap_or(own.bind_port);
             (documents.kadm.self_host, documents.kadm.agent) = (stored.kadm.self_host, stored.kadm.agent);
             let master =
                 settings::master(session, &documents, Some(&record.master), settings::VersionNeed::Exact).await?;
@@ -70,7 +68,7 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_conf
         }
         _ => {}
     }
-    check(old, stored, &cluster, &node)?;
+    super::refusals::check(old, stored, &cluster, &node)?;
     let mut new = subject.with(session, cluster, node);
     if let Some(placement) = &documents.placement {
         follow_role(session, &mut new, placement.runs).await?;
@@ -79,8 +77,8 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &kadm_conf
 }
 
 /// The one change of role that a node can make is the first master's, when it gives up its etcd member.
-async fn follow_role(session: &Session, record: &mut Record, wanted: Option<kadm_config::Runs>) -> Result<()> {
-    use kadm_config::Runs::{Both, ControlPlane, Founder};
+async fn follow_role(session: &Session, record: &mut Record, wanted: Option<Runs>) -> Result<()> {
+    use Runs::{Both, ControlPlane, Founder};
     let present = record.member().map(|record| record.master.runs);
     match (&mut record.role, present, wanted) {
         (kadm_engine::record::Role::Master(it), Some(Founder), Some(ControlPlane)) => {
@@ -119,101 +117,8 @@ fn node(session: &Session, documents: &Documents, old: &Record, facts: &Facts) -
         session.run.warn(format!("this node's own settings stay, since only a {} gives them", kind.name()));
     }
     if let Some(directory) = session.args.text("patches") {
-        let patches =
-            settings::patches(session, &kadm_config::documents::PatchSource { directory: Some(directory.into()) })?;
+        let patches = settings::patches(session, &PatchSource { directory: Some(directory.into()) })?;
         node.patches = if is_placed { documents.node(kind, facts, patches)?.patches } else { patches };
     }
     Ok(node)
-}
-
-fn check(old: &Record, stored: &Cluster, cluster: &Cluster, node: &Node) -> Result<()> {
-    if old.cluster().version != stored.version {
-        return Err(Error::input(format!(
-            "this node is at {}, and its cluster at {}",
-            old.cluster().version,
-            stored.version
-        ))
-        .remedy("finish the upgrade first: `kadm upgrade apply` where it began, `kadm upgrade node` elsewhere"));
-    }
-    let (before, after) = (fixed(stored, old.node()), fixed(cluster, node));
-    let differing = before.iter().zip(&after).filter(|(before, after)| before.1 != after.1);
-    let mut lines: Vec<_> =
-        differing.map(|((field, was, why), (_, is, _))| format!("{field}: {was} cannot become {is}; {why}")).collect();
-    if stored.kadm.discovery_service && !cluster.kadm.discovery_service {
-        lines
-            .push("discoveryService: join strings rely on it; to stop it, delete the Deployment kube-discovery".into());
-    }
-    if lines.is_empty() {
-        return Ok(());
-    }
-    Err(Error::input("this change cannot be made safely to a running cluster")
-        .details(lines)
-        .remedy("put the present values in the file"))
-}
-
-/// Each setting that a running cluster is held to, with the reason.
-fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static str)> {
-    let (config, etcd) = (&cluster.config, cluster.local_etcd());
-    let identity =
-        ["name", "data-dir", "initial-advertise-peer-urls"].map(|flag| etcd.and_then(|it| it.extra_args.get(flag)));
-    // A flag that repeats what holds without it changes nothing.
-    let flag = |flags: &kadm_config::documents::Arguments, name, usual: &str| {
-        flags.get(name).filter(|it| *it != usual).map(str::to_owned)
-    };
-    let (server, services) = (&config.api_server.extra_args, config.networking.service_subnet.to_string());
-    let pods = config.networking.pod_subnet.map(|pods| pods.to_string()).unwrap_or_default();
-    let rootless = cluster.gate(kadm_config::release::Gate::RootlessControlPlane);
-    vec![
-        ("kubernetesVersion", json!(cluster.version), "that is for `kadm upgrade`"),
-        (
-            "the API server's service-cluster-ip-range",
-            json!(flag(server, "service-cluster-ip-range", &services)),
-            "Services have their addresses from it",
-        ),
-        (
-            "the API server's etcd-prefix",
-            json!(flag(server, "etcd-prefix", "/registry")),
-            "the cluster's data is there",
-        ),
-        (
-            "the controller manager's cluster-cidr",
-            json!(flag(&config.controller_manager.extra_args, "cluster-cidr", &pods)),
-            "nodes have their ranges from it",
-        ),
-        ("networking.serviceSubnet", json!(config.networking.service_subnet), "Services have their addresses from it"),
-        ("networking.podSubnet", json!(config.networking.pod_subnet), "nodes have their ranges from it"),
-        ("networking.dnsDomain", json!(config.networking.dns_domain), "running pods and their tokens name it"),
-        (
-            "controlPlaneEndpoint",
-            json!(config.control_plane_endpoint),
-            "every node's kubeconfig names it; certSANs can add a name",
-        ),
-        ("profile", json!(cluster.kadm.profile), "pods and nodes were admitted under it"),
-        ("podNetwork", json!(cluster.kadm.pod_network), "running pods have their addresses from it"),
-        (
-            "dnsAddress",
-            json!(cluster.kadm.dns_address.filter(|it| *it != config.networking.service_subnet.nth(10))),
-            "running pods use it",
-        ),
-        (
-            "encryption with a key of kadm's",
-            json!(
-                config.api_server.extra_args.get("encryption-provider-config")
-                    == Some(kadm_config::supplies::ENCRYPTION)
-            ),
-            "all masters must have a key before one writes with it",
-        ),
-        (
-            "node-ip",
-            json!(node.registration.kubelet_extra_args.get("node-ip").filter(|_| !node.annotations.is_empty())),
-            "reset the node, and join it again",
-        ),
-        ("certificatesDir", json!(config.certificates_dir), "the keys are there"),
-        ("etcd.local.dataDir", json!(etcd.map(|it| &it.data_dir)), "the cluster's data is there"),
-        ("etcd.local.extraArgs", json!(identity), "its name, folder and peer URL are a member's identity"),
-        ("featureGates.RootlessControlPlane", json!(rootless), "the keys and the data have their owners"),
-        ("cgroupDriver", json!(cluster.kubelet.cgroup_driver()), "running pods are in its cgroups"),
-        ("nodeRegistration.name", json!(node.name), "reset the node, and join it again"),
-        ("nodeRegistration.criSocket", json!(node.cri_socket), "reset the node, and join it again"),
-    ]
 }

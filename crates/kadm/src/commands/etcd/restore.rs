@@ -2,9 +2,10 @@
 
 use kadm_cluster::nodes;
 use kadm_components::{Pod, certificates::Ca, images, merge::merge};
-use kadm_config::{Component, DnsName, Documents, Kind, Master, layout};
+use kadm_config::{Component, DnsName, Documents, Kind, Logins, Master, Runs, layout};
 use kadm_engine::{
     Error, Plan, Progress, Result, Run,
+    cause::Lookout,
     connect::{self, Probe},
     keystore::{self, StoredCa},
     manifest,
@@ -12,12 +13,13 @@ use kadm_engine::{
     quorum::Quorum,
     record::{MasterRecord, Record},
 };
-use kadm_host::{facts, now};
+use kadm_host::{cri::Origin, facts, now};
 use kadm_lifecycle::{
     adopt,
     backup::{Backup, Kit, restore},
 };
 use kadm_manifests::kubelet;
+use kadm_preflight::Candidate;
 use kadm_selfhost::newcomer;
 use serde_json::{Value, json};
 
@@ -75,7 +77,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
         }
         (backup, in_place(run, record).await?)
     };
-    let part = if heir.record.master.runs == kadm_config::Runs::Etcd { "etcd member" } else { "master" };
+    let part = if heir.record.master.runs == Runs::Etcd { "etcd member" } else { "master" };
     let question =
         format!("The cluster goes back to the moment of {path}, with this machine as its only {part}. Go on?");
     change::confirm(session, session.args.is_on("force"), "force", &question)?;
@@ -134,7 +136,7 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
         documents.api_address(Kind::Init, "localAPIEndpoint", &init.local_api_endpoint, &old.cluster.config, &facts)?;
     api.set_port(old.api.port());
     node.kubelet_environment.clone_from(&old.node.kubelet_environment);
-    node.supplies.logins = kadm_config::Logins::parse(&kit.files().remove(layout::KUBELET_LOGINS).unwrap_or_default());
+    node.supplies.logins = Logins::parse(&kit.files().remove(layout::KUBELET_LOGINS).unwrap_or_default());
     let master = Master { cluster: old.cluster.clone(), node, api, runs: old.runs };
     if old
         .cluster
@@ -174,15 +176,7 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
         Pod::new(spec.component(), merge(before?.json(), spec.json(), after?.json()).wanted).map_err(Error::input)
     };
     let specs: Vec<_> = kit.specs.iter().map(moved).collect::<Result<_>>()?;
-    let own_etcd_folder = stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir));
-    let candidate = kadm_preflight::Candidate {
-        cluster,
-        node,
-        master: Some(&master),
-        proxy_port: None,
-        resumed: stored.is_some(),
-        own_etcd_folder,
-    };
+    let candidate = Candidate { cluster, node, master: Some(&master), proxy_port: None, stored };
     kadm_preflight::check(run, &candidate).await?;
     kadm_preflight::pull_images(
         run,
@@ -218,8 +212,8 @@ async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Resul
     if master.cluster.kadm.agent {
         kadm_agent::install::service(run).await?;
     }
-    let mut lookout = kadm_engine::cause::Lookout::new(&master.node, now(), kadm_host::cri::Origin::Static, &statics);
-    if master.runs == kadm_config::Runs::Etcd {
+    let mut lookout = Lookout::new(&master.node, now(), Origin::Static, &statics);
+    if master.runs == Runs::Etcd {
         // The masters are on other machines, and their API servers find the new data by themselves.
         let served = async || {
             lookout.check().await?;

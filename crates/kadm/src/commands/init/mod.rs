@@ -2,7 +2,11 @@
 
 mod work;
 
-use kadm_config::{Component, Kind, documents::InitConfiguration, layout};
+use kadm_config::{
+    Component, Kind,
+    documents::{BootstrapToken, InitConfiguration},
+    layout,
+};
 use kadm_engine::{
     Error, Result,
     record::{MasterRecord, Record, Role},
@@ -130,11 +134,7 @@ fn check_inventory(session: &Session) -> Result<()> {
 }
 
 /// The tokens to create. One that has no value gets the one from the earlier run, so that a second run makes no more.
-fn tokens(
-    init: &InitConfiguration,
-    old: Option<&MasterRecord>,
-    finished: bool,
-) -> Result<Vec<kadm_config::documents::BootstrapToken>> {
+fn tokens(init: &InitConfiguration, old: Option<&MasterRecord>, finished: bool) -> Result<Vec<BootstrapToken>> {
     let earlier = old.map(|old| old.tokens.as_slice()).unwrap_or_default();
     let mut tokens = [&init.bootstrap_tokens, earlier]
         .into_iter()

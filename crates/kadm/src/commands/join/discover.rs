@@ -3,17 +3,18 @@
 use std::time::Duration;
 
 use kadm_cluster::{Api, Credentials};
-use kadm_config::{Cluster, Facts, Kind, Node, Token, documents::TokenDiscovery, layout};
+use kadm_config::{CgroupDriver, Cluster, Facts, Kind, Node, Token, documents::TokenDiscovery, layout};
 use kadm_discovery::{
     stored,
     trust::{self, Invitation, Trusted},
 };
 use kadm_engine::{Error, Result, Run, connect, keystore};
 use kadm_host::{cri::Runtime, facts};
+use kadm_pki::Bundle;
 use serde_json::json;
 
 use super::Request;
-use crate::{cli::Persona, session::Session, settings};
+use crate::{cli::Persona, inventory::Located, phases::Work, session::Session, settings};
 
 pub const QUICK_PATIENCE: Duration = Duration::from_secs(5);
 const KUBEADM_PATIENCE: Duration = Duration::from_secs(300);
@@ -69,7 +70,7 @@ pub async fn discover(session: &Session, request: &Request) -> Result<Found> {
     node.supplies.logins = logins;
     if let Some(located) = &session.located {
         check_inventory(session, located, &cluster)?;
-        if request.has(crate::phases::Work::Preflight) {
+        if request.has(Work::Preflight) {
             located.check_ports(session, Some(&api), &node.registration.ignore_preflight_errors).await?;
         }
     }
@@ -79,7 +80,7 @@ pub async fn discover(session: &Session, request: &Request) -> Result<Found> {
 }
 
 /// A joiner takes only its own entry from the file, and all else from the cluster.
-fn check_inventory(session: &Session, located: &crate::inventory::Located, cluster: &Cluster) -> Result<()> {
+fn check_inventory(session: &Session, located: &Located, cluster: &Cluster) -> Result<()> {
     let (name, file) = (&located.machine().name, &located.inventory.file);
     if !cluster.kadm.agent || session.args.persona == Persona::Kubeadm {
         return Err(Error::input("an inventory needs kadm's agents").remedy("join this cluster without --inventory"));
@@ -93,7 +94,7 @@ fn check_inventory(session: &Session, located: &crate::inventory::Located, clust
 }
 
 /// The cluster's cgroup driver was right for the first master. This node's must match its own runtime.
-async fn follow_runtime(run: &Run, cluster: &mut Cluster, node: &Node, actual: Option<kadm_config::CgroupDriver>) {
+async fn follow_runtime(run: &Run, cluster: &mut Cluster, node: &Node, actual: Option<CgroupDriver>) {
     if let Some(actual) = actual.filter(|actual| cluster.kubelet.cgroup_driver() != Some(*actual))
         && Runtime::at(&node.cri_socket).announced_cgroup_driver().await.is_none()
     {
@@ -109,7 +110,7 @@ pub async fn check_is_same(session: &Session, request: &Request, old: &Node) -> 
     let (run, join) = (&session.run, &request.documents.join);
     let config = connect::kubeconfig(&run.files, layout::KUBELET_CONF)?;
     let own = connect::pem(&run.files, config.authority.as_ref())?.unwrap_or_default();
-    let own = kadm_pki::Bundle::parse(&own).map_err(keystore::refusal(layout::KUBELET_CONF))?;
+    let own = Bundle::parse(&own).map_err(keystore::refusal(layout::KUBELET_CONF))?;
     let pins = match (&join.discovery.file, &join.discovery.bootstrap_token) {
         (Some(file), _) => trust::by_file(run, &file.kubeconfig_path).await?.0.ca.pins(),
         // Without a pin, only the server can say whose it is.

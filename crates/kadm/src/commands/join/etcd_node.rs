@@ -7,9 +7,7 @@ use kadm_engine::{Error, Plan, Result, Run};
 use kadm_host::now;
 use kadm_lifecycle::membership::Applicant;
 
-use super::Request;
-use super::discover::Found;
-use super::master::survey;
+use super::{Request, discover::Found, master::survey};
 
 pub struct EtcdNode {
     pub master: Master,

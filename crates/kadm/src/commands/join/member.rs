@@ -2,11 +2,8 @@
 
 use kadm_components::Pod;
 use kadm_config::{Component, Master};
-use kadm_engine::cause::Lookout;
-use kadm_engine::quorum::Quorum;
-use kadm_engine::{Result, Run, keystore};
-use kadm_host::cri::Origin;
-use kadm_host::now;
+use kadm_engine::{Result, Run, cause::Lookout, keystore, quorum::Quorum};
+use kadm_host::{cri::Origin, now};
 use kadm_lifecycle::membership::Applicant;
 use kadm_manifests::{kubelet, rootless};
 

@@ -7,7 +7,7 @@ mod member;
 mod request;
 mod worker;
 
-use kadm_config::{Documents, JoinString, Kind};
+use kadm_config::{Documents, JoinString, Kind, Runs};
 use kadm_engine::{
     Error, Result,
     record::{Record, Role},
@@ -66,7 +66,7 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     let (name, role) = match as_master {
         true => (master::join(session, &request, record.as_ref()).await?, "master"),
         false => {
-            let role = if request.documents.runs() == kadm_config::Runs::Etcd { "etcd" } else { "worker" };
+            let role = if request.documents.runs() == Runs::Etcd { "etcd" } else { "worker" };
             (worker::join(session, &request, record.as_ref()).await?, role)
         }
     };

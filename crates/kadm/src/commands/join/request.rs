@@ -1,6 +1,6 @@
 //! What the user has asked of `join`.
 
-use kadm_config::{Documents, Endpoint, Input, JoinRole, JoinString, Kind, Override, Token};
+use kadm_config::{Documents, Endpoint, Input, JoinRole, JoinString, Kind, Override, Runs, Strictness, Token};
 use kadm_engine::{Error, Result};
 
 use crate::{session::Session, settings};
@@ -9,10 +9,9 @@ use crate::{session::Session, settings};
 pub fn read_input(session: &Session) -> Result<(Input, Option<JoinString>)> {
     let args = &session.args;
     let mut input = settings::input(session, &[Kind::Join])?;
-    let by_file = input
-        .load(&[Kind::Join], kadm_config::Strictness::Warn)
-        .is_ok_and(|documents| documents.join.discovery.file.is_some())
-        || args.text("discovery-file").is_some();
+    let by_file =
+        input.load(&[Kind::Join], Strictness::Warn).is_ok_and(|documents| documents.join.discovery.file.is_some())
+            || args.text("discovery-file").is_some();
     let field = |name: &str| format!("discovery.bootstrapToken.{name}");
     let token = args.text("token");
     let join_string = token.filter(|text| JoinString::is_meant(text)).map(str::parse::<JoinString>).transpose()?;
@@ -60,7 +59,7 @@ pub fn is_for_master(session: &Session, documents: &Documents, join_string: Opti
                 || matches!(role, Some(JoinRole::Master(_)))
         }
     };
-    let needs_keys = as_master || documents.runs() == kadm_config::Runs::Etcd;
+    let needs_keys = as_master || documents.runs() == Runs::Etcd;
     for flag in ["apiserver-advertise-address", "apiserver-bind-port", "certificate-key"] {
         if !needs_keys && args.text(flag).is_some() {
             session.run.warn(format!("--{flag} is only for a master, and has no effect on a worker"));

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use kadm_components::{certificates::kubelet_profile, images};
 use kadm_config::{
-    DnsName, Endpoint,
+    DnsName, Endpoint, Runs,
     kubeconfig::{Kubeconfig, Source},
     layout,
 };
@@ -14,7 +14,8 @@ use kadm_engine::{
     masters::MasterList,
     record::{Record, Role, WorkerRecord},
 };
-use kadm_manifests::kubelet;
+use kadm_manifests::{kubelet, supplies::Holder};
+use kadm_preflight::Candidate;
 
 use super::{
     Request,
@@ -41,8 +42,7 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     };
     let (found, masters) = session.phase("discovery", discovered).await?;
     let proxy_port = masters.masters.first().map(SocketAddr::port);
-    let etcd_address =
-        session.located.as_ref().filter(|_| request.documents.runs() == kadm_config::Runs::Etcd).map(|it| it.address);
+    let etcd_address = session.located.as_ref().filter(|_| request.documents.runs() == Runs::Etcd).map(|it| it.address);
     let mut worker =
         WorkerRecord { cluster: found.cluster.clone(), node: found.node.clone(), proxy_port, etcd_address };
     worker.cluster.kadm.agent &= proxy_port.is_some() || etcd_address.is_some() || found.cluster.has_builtin_network();
@@ -86,14 +86,7 @@ fn record_of(worker: &WorkerRecord, finished: bool) -> Record {
 async fn preflight(run: &Run, found: &Found, worker: &WorkerRecord, stored: Option<&Record>) -> Result<()> {
     let (WorkerRecord { cluster, node, proxy_port, .. }, member) = (worker, worker.member());
     node::check_name(&found.api, node).await?;
-    let candidate = kadm_preflight::Candidate {
-        cluster,
-        node,
-        master: member.as_ref(),
-        proxy_port: *proxy_port,
-        resumed: stored.is_some(),
-        own_etcd_folder: stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
-    };
+    let candidate = Candidate { cluster, node, master: member.as_ref(), proxy_port: *proxy_port, stored };
     kadm_preflight::check(run, &candidate).await?;
     let pods = member.map(|it| kadm_manifests::pods(&it, &it.components(), &Default::default())).transpose()?;
     let own = pods.iter().flatten().map(|pod| pod.image().to_owned());
@@ -122,8 +115,7 @@ async fn write_files(
             Some(_) => {}
         }
     }
-    plan.0
-        .extend(kadm_manifests::supplies::plan(&run.files, cluster, node, kadm_manifests::supplies::Holder::Worker)?.0);
+    plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);
     plan.0.extend(kubelet::worker_files(cluster, node)?.0);
     plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 

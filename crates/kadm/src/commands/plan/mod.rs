@@ -6,15 +6,16 @@ mod text;
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use kadm_config::inventory::{Inventory, Machine};
-use kadm_config::patch::Patches;
-use kadm_config::{Documents, Facts, Host, Kind, Master, Runs};
+use kadm_config::{
+    Documents, Facts, Host, Kind, Master, Runs, VersionRequest,
+    inventory::{Inventory, Machine},
+    patch::Patches,
+};
 use kadm_engine::{Error, Result};
 use serde_json::json;
 
 use self::node::NodePlan;
-use crate::session::Session;
-use crate::{inventory, settings};
+use crate::{inventory, session::Session, settings};
 
 /// Stands in for an address that only the node itself will look up. Both are reserved, so no user's text has them.
 fn stand_in(inventory: &Inventory) -> IpAddr {
@@ -43,7 +44,7 @@ impl<'a> Planner<'a> {
         let input = settings::with_flags(inventory.input(), &session.args, &Kind::FOR_INIT)?;
         let mut documents = settings::load(session, &input, &Kind::FOR_INIT)?;
         let (first, version) = (inventory.first(), settings::fallback_version());
-        if !matches!(documents.cluster.kubernetes_version, Some(kadm_config::VersionRequest::Exact(_))) {
+        if !matches!(documents.cluster.kubernetes_version, Some(VersionRequest::Exact(_))) {
             session.run.warn(format!(
                 "no version is given, so this plan is for {version}; `init` takes the installed kubelet's"
             ));

@@ -1,12 +1,17 @@
 //! One node's plan.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use kadm_components::{Situation, certificates, kubelet, static_pod};
-use kadm_config::documents::Taint;
-use kadm_config::inventory::{Machine, Need, Role};
-use kadm_config::{Component, DnsName, Host, Master, Runs, layout, supplies};
+use kadm_config::{
+    Component, DnsName, Host, Master, Runs,
+    documents::Taint,
+    inventory::{Machine, Need, Role},
+    layout, supplies,
+};
 use kadm_engine::Result;
 use serde::Serialize;
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use kadm_components::{Pod, kubelet, workload};
-use kadm_config::documents::Taint;
-use kadm_config::{Cluster, HIDDEN, Master, Node, layout, redact};
+use kadm_config::{Cluster, HIDDEN, Master, Node, documents::Taint, layout, redact};
 use kadm_engine::Result;
 use serde::Serialize;
 use serde_json::Value;

@@ -2,12 +2,10 @@
 
 use std::fmt::Display;
 
-use kadm_config::Version;
-use kadm_config::inventory::Stage;
+use kadm_config::{Version, inventory::Stage};
 
 use super::node::NodePlan;
-use crate::console::table::table;
-use crate::inventory::order_in_words;
+use crate::{console::table::table, inventory::order_in_words};
 
 fn joined(items: impl IntoIterator<Item = impl Display>, between: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(between)

@@ -7,8 +7,7 @@ use std::cell::RefCell;
 
 use kadm_cluster::Api;
 use kadm_components::{certificates::Ca, images};
-use kadm_config::kubeconfig::Source;
-use kadm_config::{CertificateKey, Component, Master, documents::InitConfiguration, layout, yaml};
+use kadm_config::{CertificateKey, Component, Master, documents::InitConfiguration, kubeconfig::Source, layout, yaml};
 use kadm_discovery::{access, cluster_info, directory, node, service, shared_keys, stored, tokens};
 use kadm_engine::{
     Error, Plan, Result, Run, connect,
@@ -16,7 +15,11 @@ use kadm_engine::{
     record::{MasterRecord, Record},
 };
 use kadm_host::now;
-use kadm_manifests::{kubelet, rootless};
+use kadm_manifests::{
+    kubelet, rootless,
+    supplies::{self, Holder},
+};
+use kadm_preflight::Candidate;
 use tokio::sync::OnceCell;
 
 use super::record_of;
@@ -25,8 +28,6 @@ use crate::{
     phases::{Step, Work},
     session::Session,
 };
-
-use kadm_manifests::supplies::{self, Holder};
 
 pub struct Init<'a> {
     session: &'a Session,
@@ -222,14 +223,7 @@ impl<'a> Init<'a> {
         self.supplies()?.pretend(&prepared.files);
         kadm_preflight::check(
             &prepared,
-            &kadm_preflight::Candidate {
-                cluster,
-                node,
-                master: Some(master),
-                proxy_port: None,
-                resumed: self.stored.is_some(),
-                own_etcd_folder: self.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
-            },
+            &Candidate { cluster, node, master: Some(master), proxy_port: None, stored: self.stored },
         )
         .await?;
         let is_made = |step: &str| self.is_selected(step) || !self.is_selected("kubelet-start");

@@ -1,7 +1,7 @@
 //! What `init` refuses before it writes anything.
 
 use kadm_components::certificates::Ca;
-use kadm_config::Component;
+use kadm_config::{Component, Version};
 use kadm_engine::{Error, Result};
 use kadm_host::now;
 use kadm_manifests::{kubelet, rootless};
@@ -65,7 +65,7 @@ impl Init<'_> {
             return Ok(());
         }
         let running = kadm_engine::manifest::of(&run.files, Component::ApiServer).ok().flatten();
-        match running.and_then(|pod| pod.image().rsplit(':').next()?.parse::<kadm_config::Version>().ok()) {
+        match running.and_then(|pod| pod.image().rsplit(':').next()?.parse::<Version>().ok()) {
             Some(running) if running > master.cluster.version => Err(Error::input(format!(
                 "this master runs {running}, and these manifests would take it back to {}",
                 master.cluster.version

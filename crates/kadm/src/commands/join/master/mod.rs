@@ -12,13 +12,15 @@ use kadm_engine::{
 };
 use kadm_host::{Files, now};
 use kadm_lifecycle::membership::Applicant;
-use kadm_manifests::kubelet;
+use kadm_manifests::{kubelet, supplies::Holder};
+use kadm_preflight::Candidate;
 use kadm_selfhost::newcomer;
 
-use super::{Request, discover};
+use super::{
+    Request, discover,
+    member::{Member, VOTES},
+};
 use crate::{commands::init::record_of, phases::Work, session::Session};
-
-use super::member::{Member, VOTES};
 
 pub struct Newcomer<'a> {
     run: &'a Run,
@@ -118,13 +120,7 @@ impl Newcomer<'_> {
                 run.apply(plan).await.map(drop)
             }
             Work::StartKubelet => {
-                run.apply(kadm_manifests::supplies::plan(
-                    &run.files,
-                    cluster,
-                    node,
-                    kadm_manifests::supplies::Holder::Master,
-                )?)
-                .await?;
+                run.apply(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Master)?).await?;
                 run.apply(kubelet::master_files(master)?).await?;
                 run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
                 // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
@@ -163,14 +159,7 @@ impl Newcomer<'_> {
         let master = &self.record.master;
         let (cluster, node) = (&master.cluster, &master.node);
         node::check_name(&self.peer, node).await?;
-        let candidate = kadm_preflight::Candidate {
-            cluster,
-            node,
-            master: Some(master),
-            proxy_port: None,
-            resumed: self.stored.is_some(),
-            own_etcd_folder: self.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir)),
-        };
+        let candidate = Candidate { cluster, node, master: Some(master), proxy_port: None, stored: self.stored };
         let mut prepared = self.run.clone();
         prepared.files = self.prepared.clone();
         kadm_preflight::check(&prepared, &candidate).await?;

@@ -1,7 +1,7 @@
 //! What a new master works out, and refuses, before it writes anything.
 
 use kadm_components::certificates::Ca;
-use kadm_config::{Component, Endpoint, JoinRole, Kind, Master, layout};
+use kadm_config::{Cluster, Component, Endpoint, JoinRole, Kind, Master, Runs, layout};
 use kadm_discovery::{
     directory,
     shared_keys::{self, Shared},
@@ -12,6 +12,7 @@ use kadm_engine::{
     record::{MasterRecord, Record},
 };
 use kadm_host::{Files, now};
+use kadm_manifests::supplies::Holder;
 use kadm_selfhost::newcomer;
 
 use super::Newcomer;
@@ -43,7 +44,7 @@ pub(super) async fn survey<'a>(
         &found.facts,
     )?;
     let mut master = Master { cluster: found.cluster.clone(), node: found.node.clone(), api, runs: documents.runs() };
-    if master.runs == kadm_config::Runs::ControlPlane
+    if master.runs == Runs::ControlPlane
         && master.cluster.local_etcd().is_some()
         && master.cluster.config.api_server.extra_args.get("etcd-servers").is_none()
     {
@@ -61,7 +62,7 @@ pub(super) async fn survey<'a>(
     let shared = download(run, request, &found, &master).await?;
     let prepared = run.files.scratch();
     plan_of(&master.cluster, &shared).pretend(&prepared);
-    kadm_manifests::supplies::plan(&prepared, &master.cluster, &master.node, kadm_manifests::supplies::Holder::Master)?;
+    kadm_manifests::supplies::plan(&prepared, &master.cluster, &master.node, Holder::Master)?;
     // The inventory here may be older than the one that the other masters have.
     master.node.supplies.files.retain(|path, _| !(path.starts_with(layout::SUPPLY_DIR) && prepared.exists(path)));
     check_shared(&prepared, &found, &master)?;
@@ -128,7 +129,7 @@ pub(in super::super) async fn download(run: &Run, request: &Request, found: &Fou
 }
 
 /// Keys go first, so that no CA is ever found without its key and taken for an external one.
-pub fn plan_of(cluster: &kadm_config::Cluster, shared: &Shared) -> Plan {
+pub fn plan_of(cluster: &Cluster, shared: &Shared) -> Plan {
     let (certificates, secrets): (Vec<_>, Vec<_>) = shared.iter().partition(|(path, _)| path.ends_with(".crt"));
     let mut plan = Plan::default();
     for (path, content) in secrets {

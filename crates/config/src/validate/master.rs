@@ -1,0 +1,137 @@
+//! The rules that need a master's address and its release.
+
+use std::net::IpAddr;
+
+use super::Report;
+use crate::{Documents, Kind, Master, release::Gate};
+
+pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
+    let mut report = Report::new(documents);
+    report.address(master);
+    report.inherited_address(master.api.ip());
+    let release = master.cluster.release();
+    for (name, &enabled) in &master.cluster.config.feature_gates {
+        let (version, path) = (&master.cluster.version, format!("featureGates.{name}"));
+        match Gate::named(name).and_then(|gate| release.gate(gate)) {
+            Some(state) if state.locked && state.default != enabled => {
+                report.error(
+                    Kind::Cluster,
+                    &path,
+                    format!("{name} is always {} in {version}; remove it", state.default),
+                );
+            }
+            None => report.warn(
+                Kind::Cluster,
+                &path,
+                format!("{version} has no gate {name}, so it has no effect; remove it"),
+            ),
+            Some(_) => {}
+        }
+    }
+    if master.cluster.kadm.agent && master.cluster.gate(Gate::RootlessControlPlane) {
+        let message = "the agent can share the API server's port only if both run as root; remove the gate, or set \
+                       `agent: false` and `selfHost: false` in a KadmConfiguration";
+        report.error(Kind::Cluster, "featureGates.RootlessControlPlane", message);
+    }
+    let kadm = &master.cluster.kadm;
+    for (field, what, is_wanted) in [
+        ("discoveryService", "the discovery service", kadm.discovery_service),
+        ("profile", "a profile", kadm.profile.is_some()),
+        ("podNetwork", "the built-in pod network", kadm.pod_network.is_some()),
+        ("nodeLabels", "labelling nodes", !kadm.node_labels.is_empty()),
+    ] {
+        if is_wanted && !kadm.agent {
+            report.error(Kind::Kadm, field, format!("{what} needs the agent; remove `agent: false`"));
+        }
+    }
+    if master.cluster.is_hardened() && crate::supplies::has_own_pod_security(&master.node.supplies.files) {
+        report.warn(Kind::Kadm, "profile", "your own Pod Security settings stand, in place of the profile's");
+    }
+    if master.cluster.kadm.self_host {
+        report.self_hosting(master);
+    }
+    report
+}
+
+impl Report<'_> {
+    fn address(&mut self, master: &Master) {
+        let (address, path) = (master.api.ip(), "localAPIEndpoint.advertiseAddress");
+        let networking = &master.cluster.config.networking;
+        let link_local = match address {
+            IpAddr::V4(address) => address.is_link_local(),
+            IpAddr::V6(address) => address.is_unicast_link_local(),
+        };
+        if address.is_loopback() || address.is_multicast() || link_local {
+            self.error(
+                Kind::Init,
+                path,
+                format!("other nodes cannot reach {address}; give an address of this machine's network"),
+            );
+        }
+        if networking.service_subnet.primary.addr().is_ipv4() != address.is_ipv4() {
+            let message = format!(
+                "{address} must be of the same family as the first Service range, {}",
+                networking.service_subnet.primary
+            );
+            self.error(Kind::Init, path, message);
+        }
+        for (name, ranges) in [("Service", Some(networking.service_subnet)), ("pod", networking.pod_subnet)] {
+            if let Some(range) = ranges.iter().flat_map(|ranges| ranges.iter()).find(|range| range.contains(&address)) {
+                self.warn(
+                    Kind::Init,
+                    path,
+                    format!("this node's address {address} is inside the {name} range {range}"),
+                );
+            }
+        }
+    }
+
+    fn inherited_address(&mut self, address: IpAddr) {
+        let cluster = &self.documents.cluster;
+        let etcd = cluster.etcd.local.as_ref().map(|local| ("etcd.local", &local.extra_args));
+        let sections = [
+            ("apiServer", &cluster.api_server.extra_args),
+            ("controllerManager", &cluster.controller_manager.extra_args),
+            ("scheduler", &cluster.scheduler.extra_args),
+        ];
+        for (section, arguments) in sections.into_iter().chain(etcd) {
+            for (index, argument) in arguments.0.iter().enumerate() {
+                let separator = |c: char| !(c.is_ascii_hexdigit() || c == '.' || (c == ':' && address.is_ipv6()));
+                let is_inventorys = self.documents.placement.is_some() && argument.name.as_str() == "etcd-servers";
+                if !is_inventorys && argument.value.split(separator).any(|word| word.parse() == Ok(address)) {
+                    let message = format!(
+                        "`{}` holds this node's address {address}; other masters will inherit it",
+                        argument.name
+                    );
+                    self.warn(Kind::Cluster, &format!("{section}.extraArgs[{index}]"), message);
+                }
+            }
+        }
+    }
+
+    fn self_hosting(&mut self, master: &Master) {
+        if !master.cluster.kadm.agent {
+            self.error(Kind::Kadm, "agent", "self-hosting needs the agent; set `selfHost: false` too");
+        }
+        let bind = master.cluster.config.api_server.extra_args.get("bind-address");
+        if let Some(bind) = bind.filter(|bind| !bind.parse().is_ok_and(|address: IpAddr| address.is_unspecified())) {
+            let message = format!(
+                "`bind-address` {bind} would keep the agent from taking over the port; remove it, or use --no-self-host"
+            );
+            self.error(Kind::Cluster, "apiServer.extraArgs", message);
+        }
+        let node_ip =
+            master.node.registration.kubelet_extra_args.get("node-ip").and_then(|list| list.split(',').next());
+        // With no address, or only a family, the kubelet takes the default route's.
+        let family = if master.api.is_ipv4() { "0.0.0.0" } else { "::" };
+        let node_ip = node_ip.map(str::trim).filter(|first| !first.is_empty() && *first != family);
+        if let Some(node_ip) = node_ip.filter(|first| first.parse() != Ok(master.api.ip())) {
+            let message = format!(
+                "a self-hosted API server advertises its node's first address, but `node-ip` starts with {node_ip} and the \
+                 advertised address is {}; make them the same, or use --no-self-host",
+                master.api.ip()
+            );
+            self.error(Kind::Init, "nodeRegistration.kubeletExtraArgs", message);
+        }
+    }
+}
