@@ -126,7 +126,7 @@ fn a_cluster_that_kubeadm_built() -> Result<()> {
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn three_masters_are_upgraded_changed_and_restored_after_two_are_lost() -> Result<()> {
+fn three_masters_are_upgraded_renewed_and_tidied() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
     let nodes = [&cp1, &cp2, &cp3, &w1];
@@ -146,9 +146,19 @@ fn three_masters_are_upgraded_changed_and_restored_after_two_are_lost() -> Resul
     })?;
     counted("a renewal, a snapshot and a defragmentation", count()?, MINUTE / 12, || {
         cp2.ok("kadm certs renew apiserver; kadm etcd snapshot backup.db; kadm etcd defrag").map(drop)
-    })?;
+    })
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
+    let lab = lab!()?;
+    let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
+    cp1.ok(INIT)?;
+    join(&cp1, &w1)?;
+    join_masters(&cp1, &[&cp2, &cp3])?;
     waited_out("a SAN, and a restart of each etcd", &cp2, &w1, || {
-        cp1.ok("sed -i 's/1.33.4/1.34.3/; s/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
+        cp1.ok("sed -i 's/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
             sed -i '1i apiServer: {certSANs: [api.example]}' cluster.yaml")?;
         let said = cp1.ok(recipe("Change the configuration")?)?;
         ensure!(said.contains("one at a time: cp2, cp3."), "{said}");
@@ -158,13 +168,16 @@ fn three_masters_are_upgraded_changed_and_restored_after_two_are_lost() -> Resul
     })?;
     ensure!(served(&cp3, 6443)?.contains("api.example"));
 
-    cp2.ok("kubectl create configmap kept; rm backup.db; kadm etcd snapshot backup.db; kubectl create configmap lost")?;
+    cp2.ok("kubectl create configmap kept; kadm etcd snapshot backup.db; kubectl create configmap lost")?;
     fails(&cp2, recipe("Restore")?, 3, &["cp1, cp3", "--break-quorum"])?;
-    let (cp1, cp3) = (lab.replace(cp1)?, lab.replace(cp3)?);
+    let cp3 = lab.replace(cp3)?;
+    cp1.ok("sed -i s/3000000000/4000000000/ cluster.yaml")?;
+    fails(&cp1, recipe("Change the configuration")?, 5, &["would lose its quorum", "cp3"])?;
+    let cp1 = lab.replace(cp1)?;
     timed("the restore", || cp2.ok(recipe("Restore")?))?;
     cp2.ok("kubectl get configmap kept; ! kubectl get configmap lost")?;
     consists_of(&[&cp2], &w1)?;
-    [&cp1, &cp3].iter().try_for_each(|node| node.load_release(Version::V1_34))?;
+    
     join_masters(&cp2, &[&cp1, &cp3])?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)?;
     schedules(&cp1)

@@ -69,6 +69,9 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     // A kubelet of another version would replace every static pod, with no handover.
     let is_same_kubelet =
         node["status"]["nodeInfo"]["kubeletVersion"] == serde_json::json!(facts::kubelet_version().await);
+    if !is_same_kubelet && !node.is_null() {
+        run.warn("another kubelet is installed than the one that runs, so this member will be away for about a minute");
+    }
     let restart = Step::Service(Verb::Restart, KUBELET);
     let Some(old) = old.filter(|_| is_same_kubelet && !manifest.0.is_empty()) else {
         let changed = run.apply(manifest).await?;
