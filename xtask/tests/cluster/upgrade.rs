@@ -27,6 +27,9 @@ fn restart_kubelets(master: &Node, nodes: &[&Node], version: Version) -> Result<
         "kubectl get nodes -o json | jq -r '.items[].status.nodeInfo.kubeletVersion' | sort -u",
         &format!("v{version}"),
     )?;
+    // A kubelet of another version replaces the static pods, which takes it a moment to begin.
+    std::thread::sleep(MINUTE / 6);
+    handed_back(master)?;
     prints(master, IMAGES, &format!("v{version}"))
 }
 

@@ -92,7 +92,9 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     });
     // Otherwise the wait for the new member names the cause.
     if has_sandbox.await.is_ok() && !run.dry_run {
-        runtime.stop(&old, Duration::from_secs(2)).await.unwrap_or_else(|error| run.warn(error));
+        // An etcd that is asked to stop aborts open requests with an error that the API server does not retry. After a
+        // closed connection it retries all but a write that was in flight, and every answered write is on the disk.
+        runtime.stop(&old, Duration::ZERO).await.unwrap_or_else(|error| run.warn(error));
     }
     Ok(changed)
 }
