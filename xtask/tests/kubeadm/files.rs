@@ -48,7 +48,7 @@ fn under_its_own_name_kadm_adds_only_the_handover() -> Result<()> {
     node.ok("systemctl stop kubelet")?;
     let mut comparison = Comparison::default();
     comparison.add("own-name", &written(&node, UPSTREAM, "names")?, &written(&node, "kadm", "names")?);
-    comparison.expect(&["Cgroup driver", "Key encoding", "Handover", "Node address"]);
+    comparison.expect(&["Cgroup driver", "Key encoding", "Handover", "Node address", "kube-proxy's server"]);
     Ok(())
 }
 
