@@ -52,6 +52,15 @@ pub async fn survey(api: &Api, old: &[Value], new: &[Value]) -> Result<Vec<Move>
             (Some(live), Some(pointer)) => (live, pointer),
             _ => continue,
         };
+        let [had, has, wants] = [before.unwrap_or(object), &live, object].map(|it| it["spec"]["replicas"].clone());
+        let scaled = (had != wants && !has.is_null() && !wants.is_null()).then(|| Move {
+            locator: locator.clone(),
+            pointer: "/spec/replicas",
+            live: has,
+            wanted: wants,
+            edits: Vec::new(),
+            is_running: false,
+        });
         let [before, found, after] =
             [before.unwrap_or(object), &live, object].map(|it| it.pointer(pointer).unwrap_or(&Value::Null));
         let mut merged = merge(before, found, after);
@@ -68,6 +77,7 @@ pub async fn survey(api: &Api, old: &[Value], new: &[Value]) -> Result<Vec<Move>
             edits: merged.edits,
             is_running,
         });
+        moves.extend(scaled);
     }
     Ok(moves)
 }

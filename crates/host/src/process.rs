@@ -53,6 +53,26 @@ pub fn enter_root(root: &Path) -> Result<()> {
     entered.map_err(|source| Error::File { action: "chroot into", path: root.into(), source })
 }
 
+/// The id of the process called `name` in a container.
+pub fn in_container(container: &str, name: &str) -> Option<String> {
+    let files = Files::default();
+    let says = |process: &Path, file: &str| files.read_text(process.join(file)).ok().flatten().unwrap_or_default();
+    let found = files
+        .list("/proc")
+        .ok()?
+        .into_iter()
+        .find(|it| says(it, "comm").trim() == name && says(it, "cgroup").contains(container));
+    Some(found?.file_name()?.display().to_string())
+}
+
+/// Asks `server` to stop while its `clients` stand still: it first has a moment to answer what they have sent, and
+/// then one to say that it is going. A shell does it, so that the clients go on even if this process is killed.
+pub async fn stop_unseen(server: &str, clients: &[String]) -> Result<()> {
+    let script = r#"trap '' HUP INT TERM; kill -STOP "$@"; sleep 0.4; kill -TERM "$0"; sleep 0.4; kill -CONT "$@""#;
+    let arguments: Vec<_> = ["-c", script, server].into_iter().chain(clients.iter().map(String::as_str)).collect();
+    output("sh", &arguments).await.map(drop)
+}
+
 /// Stops this process where it stands, until something kills or continues it.
 pub fn freeze() {
     let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP);

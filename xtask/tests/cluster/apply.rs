@@ -118,13 +118,25 @@ fn changes_go_unnoticed(init: &str, edit: &str) -> Result<()> {
         "cmp /etc/kubernetes/scheduler.conf /proc/$(pgrep -f '^kube-scheduler' -n)/root/etc/kubernetes/scheduler.conf",
     )?;
 
-    waited_out("a restart of the only etcd", &master, &worker, || {
-        master.ok(
-            "sed -i 's/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml",
-        )?;
-        master.ok(apply).map(drop)
-    })?;
-    ensure!(process(&master, "etcd")?.contains("quota-backend-bytes"));
+    schedules(&master)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn the_only_etcd_member_restarts_and_requests_wait_for_it() -> Result<()> {
+    let lab = lab!()?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    master.ok(INIT)?;
+    join(&master, &worker)?;
+    // A request is open at the wrong moment only now and then.
+    for quota in 3_000_000_001_u32..=3_000_000_006 {
+        waited_out("a restart of the only etcd", &master, &worker, || {
+            let flag = format!("extraArgs: [{{name: quota-backend-bytes, value: {quota}}}]");
+            master.ok(&format!("sed -i '/quota-backend/d; s/^  local:/&\\n    {flag}/' cluster.yaml"))?;
+            master.ok(recipe("Change the configuration")?).map(drop)
+        })?;
+        ensure!(process(&master, "etcd")?.contains(&quota.to_string()));
+    }
     schedules(&master)
 }
 

@@ -121,14 +121,15 @@ fn split_roles_are_built_changed_and_restored() -> Result<()> {
     refuses(e1, &format!("{} {FILE}", cp1.ok("kadm token create --print-join-command")?), 3, &["is a worker's"])?;
 
     let counter = Counter::start_with(e3, cp1, cp1.address(), MINUTE / 2)?;
-    counted("a change of etcd's flags, and of a label", counter, MINUTE / 2, || {
-        let filter =
-            r#".services.etcd.extra_args["quota-backend-bytes"] = "3000000000" | .nodes[4].labels.tier = "back""#;
-        [cp1, e1, e2, e3].iter().try_for_each(|node| {
-            edit(node, filter)?;
-            node.ok(&format!("kadm apply {FILE} --yes")).map(drop)
-        })
-    })?;
+    let filter = r#".services.etcd.extra_args["quota-backend-bytes"] = "3000000000" | .nodes[4].labels.tier = "back""#;
+    for node in [cp1, e1, e2, e3] {
+        edit(node, filter)?;
+        node.ok(&format!("kadm apply {FILE} --yes"))?;
+    }
+    // A member cannot pause the API servers of other machines, so a write that is open when it stops may fail.
+    let report = counter.finish()?;
+    println!("a change of etcd's flags, and of a label:\n{report}");
+    ensure!(report.lost_writes == 0 && report.longest_gap < MINUTE / 12, "{report}");
     as_planned::check(cp1, e3, "w3", "")?;
     e1.ok("pgrep -f '^etcd .*quota-backend-bytes'; kadm upgrade node")?;
 

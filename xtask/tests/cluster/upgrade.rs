@@ -84,9 +84,7 @@ fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
     assert_eq!(master.ok(WORKLOAD)?, workload);
     let after = snapshots()?;
     ensure!(after.lines().count() == 2 && after.lines().next() == before.lines().last(), "{before}\n\n{after}");
-    master.write("/root/patches/corednsdeployment.yaml", "spec: {replicas: 1}")?;
-    master.ok("kadm upgrade apply phase addon coredns --patches patches")?;
-    assert_eq!(system(&master, "get deployment coredns -o jsonpath={.spec.replicas}")?, "1");
+
     handed_back(&master)?;
     schedules(&master)
 }
@@ -161,8 +159,10 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     join(&cp1, &w1)?;
     join_masters(&cp1, &[&cp2, &cp3])?;
     waited_out("a SAN, and a restart of each etcd", &cp2, &w1, || {
-        cp1.ok("sed -i 's/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
-            sed -i '1i apiServer: {certSANs: [api.example]}' cluster.yaml")?;
+        cp1.ok(
+            "sed -i 's/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
+            sed -i '1i apiServer: {certSANs: [api.example]}' cluster.yaml",
+        )?;
         let said = cp1.ok(recipe("Change the configuration")?)?;
         ensure!(said.contains("one at a time: cp2, cp3."), "{said}");
         [&cp2, &cp3]
@@ -180,8 +180,23 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     timed("the restore", || cp2.ok(recipe("Restore")?))?;
     cp2.ok("kubectl get configmap kept; ! kubectl get configmap lost")?;
     consists_of(&[&cp2], &w1)?;
-    
+
     join_masters(&cp2, &[&cp1, &cp3])?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)?;
     schedules(&cp1)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn an_upgrades_phase_patches_an_add_on() -> Result<()> {
+    let lab = lab!()?;
+    let master = lab.add_node("cp1")?;
+    master.write(
+        "/root/patches/corednsdeployment.yaml",
+        "spec: {replicas: 1, template: {spec: {enableServiceLinks: false}}}",
+    )?;
+    master.ok(&format!("{STATIC_INIT}; kadm upgrade apply phase addon coredns --patches patches"))?;
+    let patched = system(&master, "get deployment coredns -o jsonpath='{.spec.replicas} {..enableServiceLinks}'")?;
+    assert_eq!(patched, "1 false");
+    Ok(())
 }

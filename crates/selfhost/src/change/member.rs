@@ -15,7 +15,7 @@ use kadm_engine::{
 };
 use kadm_host::{
     cri::Runtime,
-    facts,
+    facts, process,
     systemd::{self, KUBELET, State, Verb},
 };
 use serde_json::Value;
@@ -79,7 +79,11 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     };
 
     let runtime = Runtime::at(&master.node.cri_socket);
-    let before = runtime.pods().await?;
+    let (before, containers) = (runtime.pods().await?, runtime.control_plane().await?);
+    let process = |it: &kadm_host::cri::Container| process::in_container(&it.id, it.component.name());
+    let clients: Vec<_> =
+        containers.iter().filter(|it| it.component == Component::ApiServer).filter_map(process).collect();
+    let server = process(&old);
     run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
     let mirror = Step::NoDeadPod(Locator::system("Pod", &old.pod_name));
     run.apply_to(&api, mirror).await.map(drop).unwrap_or_else(|error| run.warn(error.0.message));
@@ -92,8 +96,11 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     });
     // Otherwise the wait for the new member names the cause.
     if has_sandbox.await.is_ok() && !run.dry_run {
-        // An etcd that is asked to stop aborts open requests with an error that the API server does not retry. After a
-        // closed connection it retries all but a write that was in flight, and every answered write is on the disk.
+        // etcd aborts the requests that are open when it stops, and a write is not retried. One that is sent after
+        // etcd has said that it is going waits for the new member.
+        if let Some(server) = server.filter(|_| !clients.is_empty()) {
+            process::stop_unseen(&server, &clients).await.unwrap_or_else(|error| run.warn(error));
+        }
         runtime.stop(&old, Duration::ZERO).await.unwrap_or_else(|error| run.warn(error));
     }
     Ok(changed)
