@@ -140,9 +140,9 @@ fn split_roles_are_built_changed_and_restored() -> Result<()> {
     assert_eq!(members(cp1)?, json!(["w3"]));
     e3.ok(recipe("Restore")?)?;
     prints(cp1, "kubectl get configmap kept lost --ignore-not-found -o name --request-timeout=5s", "configmap/kept")?;
+    cp1.ok("kadm node remove 10.77.0.21")?;
     e2.ok(&line)?;
     assert_eq!(members(cp1)?, json!(["w2", "w3"]));
-    cp1.ok("kadm node remove 10.77.0.21")?;
     schedules(cp1)
 }
 
