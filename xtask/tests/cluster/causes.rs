@@ -175,7 +175,9 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
         "/root/patches/kube-scheduler.yaml",
         "spec: {containers: [{name: kube-scheduler, image: '127.0.0.1:5000/none:1'}]}",
     )?;
-    fails(&node, &command, 4, &["cannot start kube-scheduler", "127.0.0.1:5000/none:1", "reach the registry"])?;
+    fails(&node, &command, 2, &["cannot pull 127.0.0.1:5000/none:1", "reach the registry"])?;
+    let unchecked = format!("{command} --ignore-preflight-errors ImagePull");
+    fails(&node, &unchecked, 4, &["cannot start kube-scheduler", "127.0.0.1:5000/none:1", "reach the registry"])?;
     node.ok("rm /root/patches/*")?;
     node.write("/root/cluster.yaml", base.replace("cgroupDriver: cgroupfs", "cgroupDriver: cgroupfs\nmaxPods: -1"))?;
     fails(&node, &command, 4, &["the kubelet exits", "maxPods", "KubeletConfiguration"])?;
