@@ -3,7 +3,10 @@
 //! serde stops at the first fault and knows no lines, so a file is checked against its shape first. What comes out is
 //! clean v1beta4 JSON that serde cannot refuse.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::{
+    collections::{BTreeMap, HashMap},
+    net::IpAddr,
+};
 
 use serde_json::{Map, Value, json};
 
@@ -106,9 +109,9 @@ pub struct Findings {
 #[derive(Clone, Debug, Default)]
 pub struct Places {
     /// Each field that was given, be it right or wrong, by its path as written.
-    pub given: BTreeMap<String, At>,
+    pub given: HashMap<String, At>,
     /// The path as written of each item of a clean list, which lacks the wrong items and may have been a map.
-    pub written: BTreeMap<String, String>,
+    pub written: HashMap<String, String>,
 }
 
 impl Findings {

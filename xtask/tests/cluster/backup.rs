@@ -8,6 +8,7 @@ use crate::support::*;
 const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
     let lab = lab!()?;
     let [master, other] = lab.add_nodes(["cp1", "cp2"])?;

@@ -105,6 +105,7 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_cluster_that_refuses_anonymous_requests_is_healthy_and_can_be_joined() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
     let [master, second, worker, other] = lab.add_nodes(["cp1", "cp2", "w1", "w2"])?;

@@ -187,7 +187,6 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
 }
 
 #[test]
-#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn an_upgrades_phase_patches_an_add_on() -> Result<()> {
     let lab = lab!()?;
     let master = lab.add_node("cp1")?;

@@ -60,8 +60,11 @@ fn is_meaningless(path: &str) -> bool {
     let fits =
         |(pattern, key): (&str, &str)| pattern.strip_suffix('*').map_or(pattern == key, |start| key.starts_with(start));
     let depth = path.split('.').count();
-    let matches =
-        |pattern: &&str| pattern.split('.').zip(path.split('.')).all(fits) && pattern.split('.').count() == depth;
+    let matches = |pattern: &&str| {
+        pattern.as_bytes().first() == path.as_bytes().first()
+            && pattern.split('.').zip(path.split('.')).all(fits)
+            && pattern.split('.').count() == depth
+    };
     path != "network.plugin" && MEANINGLESS.iter().any(matches)
 }
 
