@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use crate::files;
 use crate::workspace::{Profile, Workspace};
 
-const RUNS: usize = 5;
+const RUNS: usize = 15;
 const SIZES: [u32; 2] = [500, 5_000];
 const TIME_LIMIT: Duration = Duration::from_secs(2);
 const MEGABYTE_LIMIT: f64 = 200.0;
@@ -54,11 +54,19 @@ fn plan(kadm: &Path, file: &Path) -> Result<(Duration, f64)> {
 pub fn run() -> Result<()> {
     let workspace = Workspace::read()?;
     let kadm = workspace.build_kadm(Profile::Release)?.context("the workspace has no package called kadm")?;
+    let file = |nodes: u32| workspace.logs_dir("bench").join(format!("{nodes}.yml"));
+    SIZES.into_iter().try_for_each(|nodes| files::write(&file(nodes), inventory(nodes)))?;
+    // A shared machine's speed drifts. So the sizes take turns, and each turn plans as many nodes in all.
+    let turn = |nodes: u32| {
+        let count = SIZES[1] / nodes;
+        let runs = (0..count).map(|_| plan(&kadm, &file(nodes))).collect::<Result<Vec<_>>>()?;
+        let memory = runs.iter().map(|(_, memory)| *memory).fold(0.0, f64::max);
+        anyhow::Ok((runs.iter().map(|(time, _)| *time).sum::<Duration>() / count, memory))
+    };
+    let turns = (0..RUNS).map(|_| Ok([turn(SIZES[0])?, turn(SIZES[1])?])).collect::<Result<Vec<_>>>()?;
     let mut results = Vec::new();
-    for nodes in SIZES {
-        let file = workspace.logs_dir("bench").join(format!("{nodes}.yml"));
-        files::write(&file, inventory(nodes))?;
-        let mut runs = (0..RUNS).map(|_| plan(&kadm, &file)).collect::<Result<Vec<_>>>()?;
+    for (index, nodes) in SIZES.into_iter().enumerate() {
+        let mut runs: Vec<_> = turns.iter().map(|turn| turn[index]).collect();
         runs.sort_by_key(|(time, _)| *time);
         let (median, memory) = (runs[RUNS / 2].0, runs.iter().map(|(_, memory)| *memory).fold(0.0, f64::max));
         println!(
