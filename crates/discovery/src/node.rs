@@ -52,11 +52,15 @@ pub async fn annotate(run: &Run, api: &Api, cluster: &Cluster, node: &Node) -> R
     run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
 }
 
-/// Sets the labels of the kubelet's `--node-labels`, which the kubelet itself does only when it registers.
+/// The labels of the kubelet's `--node-labels`, if it has that flag.
+pub fn own_labels(node: &Node) -> Option<impl Iterator<Item = (&str, &str)>> {
+    let list = node.registration.kubelet_extra_args.get("node-labels")?;
+    Some(list.split(',').filter_map(|it| it.split_once('=')).map(|(key, value)| (key.trim(), value.trim())))
+}
+
+/// Sets those labels, which the kubelet itself does only when it registers.
 pub async fn relabel(run: &Run, api: &Api, node: &Node) -> Result<()> {
-    let Some(list) = node.registration.kubelet_extra_args.get("node-labels") else { return Ok(()) };
-    let labels: Value =
-        list.split(',').filter_map(|it| it.split_once('=')).map(|(key, value)| (key.trim(), value.trim())).collect();
+    let Some(labels) = own_labels(node).map(Value::from_iter) else { return Ok(()) };
     let patch = json!({"metadata": {"labels": labels}});
     run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
 }

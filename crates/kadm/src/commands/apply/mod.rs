@@ -41,9 +41,10 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let new = wanted::record(session, &subject, &logins).await?;
     let (run, extras) = (&session.run, extras::Extras::survey(session, &subject, &new).await?);
     let change = Change::survey(run, &subject, new, &logins).await?;
-    let shown = change.describe(run)? + &extras.describe();
+    let extra_changes = extras.describe();
+    let shown = change.describe(run)? + &extra_changes;
     session.console.show("difference", &shown);
-    let changed = change.is_needed() || !extras.describe().is_empty();
+    let changed = change.is_needed() || !extra_changes.is_empty();
     let mut others = Vec::new();
     if changed {
         change::confirm(session, session.args.is_on("yes"), "yes", "Make these changes?")?;
@@ -71,9 +72,10 @@ impl<'a> Change<'a> {
 
         let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
         let supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
+        let coming: Vec<_> = supplies.changes(&run.files)?.iter().map(|it| it.path).collect();
         if let (Some(old), Some(new)) = (subject.record.member(), new.member()) {
             certificates = kadm_certs::renewal::follow(&run.files, &old.master, &new.master, now())?;
-            let coming: Vec<_> = supplies.changes(&run.files)?.iter().map(|it| it.path).collect();
+
             moves.iter_mut().try_for_each(|it| it.expect_changed(run, &new.master, &coming))?;
         }
         if let (Some(old), Some(new)) = (subject.record.master(), new.master()) {
@@ -82,7 +84,7 @@ impl<'a> Change<'a> {
                 addons.push(addons::survey(&subject.api, &objects(&before)?, &objects(&new.master)?).await?);
             }
         }
-        let supplies = if supplies.changes(&run.files)?.is_empty() { Plan::default() } else { supplies };
+        let supplies = if coming.is_empty() { Plan::default() } else { supplies };
         let has_new_logins = new.node().supplies.logins != *logins;
         Ok(Self { subject, new, certificates, supplies, has_new_logins, moves, kubelet, addons })
     }

@@ -59,13 +59,8 @@ impl<'a> NodePlan<'a> {
         processes.extend(has_agent.then(process::agent));
 
         let mut labels = machine.labels.clone();
-        let given =
-            node.registration.kubelet_extra_args.get("node-labels").into_iter().flat_map(|list| list.split(','));
-        labels.extend(
-            given
-                .filter_map(|label| label.split_once('='))
-                .map(|(key, value)| (key.trim().into(), value.trim().into())),
-        );
+        let given = kadm_discovery::node::own_labels(node).into_iter().flatten();
+        labels.extend(given.map(|(key, value)| (key.into(), value.into())));
         let marks = kadm_discovery::node::MASTER_LABELS
             .into_iter()
             .chain(cluster.kadm.self_host.then_some(layout::SELF_HOSTED_LABEL));
