@@ -146,7 +146,7 @@ pub async fn enable(run: &Run) -> Result<()> {
 }
 
 /// Installs this binary as the agent, and restarts the agent only if it runs another.
-async fn start(run: &Run) -> Result<()> {
+pub async fn start(run: &Run) -> Result<()> {
     let run = run.replacing();
     let mut plan = Plan::from(Step::File {
         path: AGENT_BINARY.into(),

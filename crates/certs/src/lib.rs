@@ -4,11 +4,13 @@
 //! name is issued again for the same key, and anything else that is wrong is refused.
 
 mod kubeconfigs;
+mod kubelet;
 mod pki;
 pub mod renewal;
 mod requests;
 
 pub use kubeconfigs::{UserCredential, kubeconfigs, user_kubeconfig};
+pub use kubelet::ServingKey;
 pub use pki::{check, pki};
 pub use requests::signing_requests;
 

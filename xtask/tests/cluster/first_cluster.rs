@@ -1,6 +1,6 @@
 //! `init` and `join`, from bare machines to a cluster that works.
 
-use std::{thread, time::Duration};
+use std::{collections::BTreeSet, thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -46,6 +46,21 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     let invitation: Value = serde_json::from_str(&master.ok("kadm token create -o json")?)?;
     other.ok(invitation["kubeadmCommand"].as_str().unwrap_or("false"))?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1 w2")?;
+    for node in [&master, &worker] {
+        ensure!(kubelets_certificate(node)?.contains("Signature Algorithm: ecdsa"), "the kubelet made its own");
+    }
+    let kind = |node: &Node| {
+        let text = kubelets_certificate(node)?.replace(&node.name().to_string(), "NAME");
+        let marks = ["Public-Key:", "Digital Signature", "TLS Web", "CA:", "DNS:"];
+        anyhow::Ok(
+            text.lines()
+                .map(str::trim)
+                .filter(|line| marks.iter().any(|it| line.starts_with(it)))
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>(),
+        )
+    };
+    assert_eq!(kind(&worker)?, kind(&other)?);
     service_is_reached_by_name(&master)?;
     other.power_off()?;
     master.ok("kubectl delete node w2")?;
@@ -84,6 +99,15 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     master.ok(STATIC_INIT)?;
     join(&master, &worker)?;
     schedules(&master)
+}
+
+/// `kubelet.crt` as text, once a client that trusts only that file has been answered.
+fn kubelets_certificate(node: &Node) -> Result<String> {
+    let (name, file) = (node.name(), "/var/lib/kubelet/pki/kubelet.crt");
+    node.ok(&format!(
+        "curl -sS -o /dev/null --cacert {file} --resolve {name}:10250:127.0.0.1 https://{name}:10250/healthz
+         openssl x509 -noout -text -in {file}"
+    ))
 }
 
 fn service_is_reached_by_name(master: &Node) -> Result<()> {

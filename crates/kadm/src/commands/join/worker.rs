@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use kadm_agent::install;
+use kadm_certs::ServingKey;
 use kadm_components::{certificates::kubelet_profile, images};
 use kadm_config::{
     DnsName, Endpoint, Runs,
@@ -35,6 +37,8 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
         return session.phase("kubelet", confirm).await.map(|()| worker.node.name.clone());
     }
 
+    let is_aided = request.whole && session.args.persona == Persona::Kadm;
+    let serving_key = is_aided.then(|| ServingKey::begin(&run.files));
     let discovered = async {
         let found = discover::discover(session, request).await?;
         let masters = if found.cluster.uses_local_proxy() { directory::members(&found.api).await? } else { Vec::new() };
@@ -57,7 +61,7 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     };
     let work = async {
         if request.has(Work::StartKubelet) {
-            let changed = write_files(run, request, &found, &worker, &masters).await?;
+            let changed = write_files(run, request, &found, &worker, &masters, serving_key.as_ref()).await?;
             run.apply(etcd.as_ref().map(|etcd| etcd.credentials.clone()).unwrap_or_default()).await?;
             start(run, &worker, changed).await?;
         }
@@ -100,6 +104,7 @@ async fn write_files(
     found: &Found,
     worker: &WorkerRecord,
     masters: &MasterList,
+    serving_key: Option<&ServingKey>,
 ) -> Result<bool> {
     let (WorkerRecord { cluster, node, proxy_port, .. }, ca) = (worker, &found.trusted.ca);
     let mut plan = record_of(worker, false).plan();
@@ -116,6 +121,9 @@ async fn write_files(
         }
     }
     plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);
+    if let Some(key) = serving_key {
+        plan.0.extend(key.plan(&run.files, cluster, node, kadm_host::now())?.0);
+    }
     plan.0.extend(kubelet::worker_files(cluster, node)?.0);
     plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 
@@ -151,9 +159,13 @@ async fn write_files(
 }
 
 async fn start(run: &Run, worker: &WorkerRecord, changed: bool) -> Result<()> {
-    // The proxy is up sooner than the kubelet, which would try again if it were not.
+    if !worker.cluster.kadm.agent {
+        return kubelet::start(run, changed).await;
+    }
+    // A kubelet that finds no proxy backs off for a second or two.
+    install::start(run).await?;
     kubelet::start(run, changed).await?;
-    if worker.cluster.kadm.agent { kadm_agent::install::service(run).await } else { Ok(()) }
+    install::enable(run).await
 }
 
 async fn wait_until_registered(run: &Run, WorkerRecord { cluster, node, .. }: &WorkerRecord) -> Result<()> {

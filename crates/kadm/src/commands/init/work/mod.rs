@@ -6,6 +6,7 @@ mod start;
 
 use std::cell::RefCell;
 
+use kadm_certs::ServingKey;
 use kadm_cluster::Api;
 use kadm_components::{certificates::Ca, images};
 use kadm_config::{CertificateKey, Master, documents::InitConfiguration, kubeconfig::Source, layout, yaml};
@@ -44,7 +45,7 @@ pub struct Init<'a> {
     api: OnceCell<Api>,
     stock: kadm_pki::KeyStock,
     start: Start,
-
+    serving_key: Option<ServingKey>,
     /// While this lives, the agent's door keeps clients waiting.
     queue: RefCell<Option<kadm_engine::agent::Hold>>,
 }
@@ -77,10 +78,12 @@ impl<'a> Init<'a> {
             uploaded_key: RefCell::default(),
             api: OnceCell::new(),
             start: Start::Unaided,
-
+            serving_key: None,
             queue: RefCell::default(),
         };
-        Ok(Self { start: init.choose_start()?, ..init })
+        let start = init.choose_start()?;
+        let serving_key = (start != Start::Unaided).then(|| ServingKey::begin(&session.run.files));
+        Ok(Self { start, serving_key, ..init })
     }
 
     fn parts(&self) -> (&Run, &Master) {
