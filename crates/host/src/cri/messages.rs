@@ -80,13 +80,21 @@ pub struct Sandboxes {
 }
 
 #[derive(Clone, PartialEq, prost::Message)]
+pub struct ContainerMetadata {
+    #[prost(string, tag = "1")]
+    pub name: String,
+    #[prost(uint32, tag = "2")]
+    pub attempt: u32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
 pub struct Container {
     #[prost(string, tag = "1")]
     pub id: String,
     #[prost(string, tag = "2")]
     pub sandbox_id: String,
     #[prost(message, optional, tag = "3")]
-    pub metadata: Option<Named>,
+    pub metadata: Option<ContainerMetadata>,
     #[prost(int32, tag = "6")]
     pub state: i32,
     #[prost(int64, tag = "7")]

@@ -52,6 +52,8 @@ pub struct Container {
     pub origin: Origin,
     pub state: State,
     pub created: Timestamp,
+    /// How often the kubelet has started it before, in this pod.
+    pub restarts: u32,
     pub sandbox: String,
     pub pod_name: String,
     pub pod_uid: String,
@@ -173,7 +175,8 @@ impl Runtime {
         let containers: messages::Containers = self.call("RuntimeService/ListContainers", Empty {}, QUICK).await?;
         let sandboxes = self.sandboxes().await?;
         let describe = |container: messages::Container| {
-            let component = Component::named(&container.metadata?.name)?;
+            let metadata = container.metadata?;
+            let component = Component::named(&metadata.name)?;
             let sandbox = sandboxes.iter().find(|sandbox| sandbox.id == container.sandbox_id)?;
             let pod = sandbox.metadata.as_ref().filter(|pod| pod.namespace == "kube-system")?;
             let from_file =
@@ -193,6 +196,7 @@ impl Runtime {
                     .copied()
                     .unwrap_or(State::Exited),
                 created: time(container.created_at),
+                restarts: metadata.attempt,
                 sandbox: sandbox.id.clone(),
                 pod_name: pod.name.clone(),
                 pod_uid: pod.uid.clone(),

@@ -2,18 +2,19 @@
 //!
 //! A running kubelet stops the old pod first, waits ten seconds, and then updates the mirror pod through an API server
 //! that has no etcd, which takes until that request times out. A kubelet that has just started knows nothing of the
-//! old pod, so it does all that while the old member still serves.
+//! old pod, so it does all that while the old member still serves. The new member finds its ports taken, and exits, until
+//! the old one is stopped.
 
 use std::time::Duration;
 
-use kadm_cluster::Locator;
-use kadm_config::Component;
+use kadm_cluster::{Api, Locator};
+use kadm_config::{Component, Node};
 use kadm_engine::{
-    Plan, Probe, Progress, Result, Step,
+    Plan, Probe, Progress, Result, Run, Step,
     quorum::{Quorum, Seat},
 };
 use kadm_host::{
-    cri::Runtime,
+    cri::{self, Container, Runtime},
     facts, process,
     systemd::{self, KUBELET, State, Verb},
 };
@@ -22,6 +23,10 @@ use serde_json::Value;
 use super::{Mover, primary};
 
 const SANDBOX_PATIENCE: Duration = Duration::from_secs(20);
+/// A kubelet asks for its pods a second after its start, and stops the old member by itself within two more.
+const MIRROR_PATIENCE: Duration = Duration::from_secs(3);
+/// A member that finds its ports taken has exited by then.
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Refuses to stop a member that the others need for their majority. With one or two, a pause cannot be avoided.
 pub async fn check_can_pause(Mover { run, master, .. }: &Mover<'_>) -> Result<()> {
@@ -79,7 +84,7 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
 
     let runtime = Runtime::at(&master.node.cri_socket);
     let (before, containers) = (runtime.pods().await?, runtime.control_plane().await?);
-    let process = |it: &kadm_host::cri::Container| process::in_container(&it.id, it.component.name());
+    let process = |it: &Container| process::in_container(&it.id, it.component.name());
     let clients: Vec<_> =
         containers.iter().filter(|it| it.component == Component::ApiServer).filter_map(process).collect();
     let server = process(&old);
@@ -95,14 +100,46 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     });
     // Otherwise the wait for the new member names the cause.
     if has_sandbox.await.is_ok() && !run.dry_run {
+        wait_until_mirrored(run, &api, &old).await;
         // etcd aborts the requests that are open when it stops, and a write is not retried. One that is sent after
         // etcd has said that it is going waits for the new member.
         if let Some(server) = server.filter(|_| !clients.is_empty()) {
             process::stop_unseen(&server, &clients).await.unwrap_or_else(|error| run.warn(error));
         }
         runtime.stop(&old, Duration::ZERO).await.unwrap_or_else(|error| run.warn(error));
+        end_back_off(run, &master.node, &old).await.unwrap_or_else(|error| run.warn(error.0.message));
     }
     Ok(changed)
+}
+
+/// A kubelet that has not heard of the new mirror pod creates it again before each start of the member. Without etcd
+/// that request takes 34 s. A status on the mirror pod shows that it has heard.
+async fn wait_until_mirrored(run: &Run, api: &Api, old: &Container) {
+    let path = Locator::system("Pod", &old.pod_name).path();
+    let look = async || {
+        let mirror = api.get::<Value>(&path).await?.unwrap_or_default();
+        let is_new = mirror["metadata"]["annotations"]["kubernetes.io/config.hash"] != old.pod_uid.as_str();
+        Ok(Progress::when(is_new && mirror["status"]["conditions"].is_array(), "it has no status"))
+    };
+    // The old member has to go in any case.
+    let _ = run.wait("the new etcd's mirror pod", MIRROR_PATIENCE, look).await;
+}
+
+/// After a second exit the kubelet would wait ten seconds. It starts a pod that is gone at once.
+async fn end_back_off(run: &Run, node: &Node, old: &Container) -> Result<()> {
+    let (runtime, freed) = (Runtime::at(&node.cri_socket), kadm_host::now());
+    let mut failed = None;
+    let look = async || {
+        let mut tries = runtime.control_plane().await?.into_iter();
+        let newest = tries.find(|it| it.component == Component::Etcd && it.pod_uid != old.pod_uid);
+        let early = newest.filter(|it| it.created < freed && it.restarts > 0);
+        let is_open = early.as_ref().is_some_and(|it| it.state != cri::State::Exited);
+        failed = early.filter(|_| !is_open);
+        Ok(Progress::when(!is_open, "it may have found its ports taken"))
+    };
+    let _ = run.wait("the new etcd's first moments", BIND_PATIENCE, look).await;
+    let removal = failed.map(|it| Step::NoPod { socket: node.cri_socket.clone(), id: it.sandbox, name: it.pod_name });
+    run.apply(Plan::from_iter(removal)).await.map(drop)
 }
 
 pub async fn wait_until_used(Mover { run, master, limit, .. }: &Mover<'_>) -> Result<()> {
