@@ -7,6 +7,7 @@ mod member;
 mod request;
 mod worker;
 
+use kadm_certs::ServingKey;
 use kadm_config::{Documents, JoinString, Kind, Runs};
 use kadm_engine::{
     Error, Result,
@@ -16,6 +17,7 @@ pub use master::{survey::plan_of, take_place};
 use serde_json::json;
 
 use crate::{
+    cli::Persona,
     phases::{self, Step, Work},
     session::Session,
     settings,
@@ -27,6 +29,7 @@ struct Request {
     join_string: Option<JoinString>,
     steps: Vec<Step>,
     whole: bool,
+    serving_key: ServingKey,
 }
 
 impl Request {
@@ -45,7 +48,8 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
     if whole && steps.iter().filter(|step| step.work == Work::JoinEtcd).count() < 2 {
         steps.retain(|step| step.work != Work::JoinEtcd);
     }
-    let request = Request { documents, join_string, steps, whole };
+    let serving_key = ServingKey::begin(&session.run.files, whole && session.args.persona == Persona::Kadm);
+    let request = Request { documents, join_string, steps, whole, serving_key };
     if !as_master
         && ![Work::Preflight, Work::StartKubelet, Work::WaitForRegistration].iter().any(|work| request.has(*work))
     {

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 
 use kadm_agent::install;
-use kadm_certs::ServingKey;
 use kadm_components::{certificates::kubelet_profile, images};
 use kadm_config::{
     DnsName, Endpoint, Runs,
@@ -37,8 +36,6 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
         return session.phase("kubelet", confirm).await.map(|()| worker.node.name.clone());
     }
 
-    let is_aided = request.whole && session.args.persona == Persona::Kadm;
-    let serving_key = is_aided.then(|| ServingKey::begin(&run.files));
     let discovered = async {
         let found = discover::discover(session, request).await?;
         let masters = if found.cluster.uses_local_proxy() { directory::members(&found.api).await? } else { Vec::new() };
@@ -61,7 +58,7 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     };
     let work = async {
         if request.has(Work::StartKubelet) {
-            let changed = write_files(run, request, &found, &worker, &masters, serving_key.as_ref()).await?;
+            let changed = write_files(run, request, &found, &worker, &masters).await?;
             run.apply(etcd.as_ref().map(|etcd| etcd.credentials.clone()).unwrap_or_default()).await?;
             start(run, &worker, changed).await?;
         }
@@ -104,7 +101,6 @@ async fn write_files(
     found: &Found,
     worker: &WorkerRecord,
     masters: &MasterList,
-    serving_key: Option<&ServingKey>,
 ) -> Result<bool> {
     let (WorkerRecord { cluster, node, proxy_port, .. }, ca) = (worker, &found.trusted.ca);
     let mut plan = record_of(worker, false).plan();
@@ -121,9 +117,7 @@ async fn write_files(
         }
     }
     plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);
-    if let Some(key) = serving_key {
-        plan.0.extend(key.plan(&run.files, cluster, node, kadm_host::now())?.0);
-    }
+    plan.0.extend(request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?.0);
     plan.0.extend(kubelet::worker_files(cluster, node)?.0);
     plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 

@@ -45,7 +45,7 @@ pub struct Init<'a> {
     api: OnceCell<Api>,
     stock: kadm_pki::KeyStock,
     start: Start,
-    serving_key: Option<ServingKey>,
+    serving_key: ServingKey,
     /// While this lives, the agent's door keeps clients waiting.
     queue: RefCell<Option<kadm_engine::agent::Hold>>,
 }
@@ -78,11 +78,11 @@ impl<'a> Init<'a> {
             uploaded_key: RefCell::default(),
             api: OnceCell::new(),
             start: Start::Unaided,
-            serving_key: None,
+            serving_key: ServingKey::begin(&session.run.files, false),
             queue: RefCell::default(),
         };
         let start = init.choose_start()?;
-        let serving_key = (start != Start::Unaided).then(|| ServingKey::begin(&session.run.files));
+        let serving_key = ServingKey::begin(&session.run.files, start != Start::Unaided);
         Ok(Self { start, serving_key, ..init })
     }
 

@@ -94,9 +94,7 @@ impl Init<'_> {
         let (run, master) = self.parts();
         self.save(false).await?;
         run.apply(self.supplies()?).await?;
-        if let Some(key) = &self.serving_key {
-            run.apply(key.plan(&run.files, &master.cluster, &master.node, now())?).await?;
-        }
+        run.apply(self.serving_key.plan(&run.files, &master.cluster, &master.node, now())?).await?;
         let mut changed = run.apply(kubelet::master_files(master)?).await?;
         if self.is_selected("kubelet-finalize") {
             changed |= run.replacing().apply(kubelet::rotation(&run.files, &master.cluster, &master.node)?).await?;

@@ -11,7 +11,10 @@ use kadm_engine::{
     known_good::KnownGood,
     record::{MasterRecord, Record},
 };
-use kadm_host::{Files, now, systemd::Verb};
+use kadm_host::{
+    Files, now,
+    systemd::{self, Verb},
+};
 use kadm_lifecycle::membership::Applicant;
 use kadm_manifests::{kubelet, supplies::Holder};
 use kadm_preflight::Candidate;
@@ -126,6 +129,7 @@ impl Newcomer<'_> {
             }
             Work::StartKubelet => {
                 run.apply(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Master)?).await?;
+                run.apply(self.request.serving_key.plan(&run.files, cluster, node, now())?).await?;
                 run.apply(kubelet::master_files(master)?).await?;
                 run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
                 if self.specs.is_some()
@@ -134,8 +138,10 @@ impl Newcomer<'_> {
                     && !KnownGood::exists(&run.files, Component::ApiServer)
                 {
                     // An agent that has nothing to serve yet may have read the record of an earlier try.
-                    run.apply(Plan::from_iter(self.stored.map(|_| Step::Service(Verb::Stop, layout::AGENT_UNIT))))
-                        .await?;
+                    let started = systemd::unit(layout::AGENT_UNIT).await?.started;
+                    if self.stored.is_some() && run.files.changed(layout::NODE_RECORD) > started {
+                        run.apply(Step::Service(Verb::Stop, layout::AGENT_UNIT)).await?;
+                    }
                     self.queue.set(kadm_agent::install::ahead_of_the_api(run, master, now()).await?);
                 }
                 // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
