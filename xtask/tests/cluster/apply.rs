@@ -1,7 +1,9 @@
 //! `kadm apply`, and the renewal of certificates, under the request counter.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use xtask::{Lab, Node, lab};
+use xtask::{Counter, Lab, Node, lab};
 
 use crate::support::*;
 
@@ -130,7 +132,9 @@ fn the_only_etcd_member_restarts_and_requests_wait_for_it() -> Result<()> {
     join(&master, &worker)?;
     // A request is open at the wrong moment only now and then.
     for quota in 3_000_000_001_u32..=3_000_000_006 {
-        waited_out("a restart of the only etcd", &master, &worker, || {
+        let counter = Counter::start_with(&worker, &master, master.address(), Duration::from_secs(30))?;
+        // A member that had to wait out the kubelet's back-off would be away for over ten seconds.
+        counted("a restart of the only etcd", counter, Duration::from_secs(9), || {
             let flag = format!("extraArgs: [{{name: quota-backend-bytes, value: {quota}}}]");
             master.ok(&format!("sed -i '/quota-backend/d; s/^  local:/&\\n    {flag}/' cluster.yaml"))?;
             master.ok(recipe("Change the configuration")?).map(drop)

@@ -23,7 +23,7 @@ use serde_json::Value;
 use super::{Mover, primary};
 
 const SANDBOX_PATIENCE: Duration = Duration::from_secs(20);
-/// A kubelet asks for its pods a second after its start, and stops the old member by itself within two more.
+/// A kubelet asks for its pods a second after its start.
 const MIRROR_PATIENCE: Duration = Duration::from_secs(3);
 /// A member that finds its ports taken has exited by then.
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
@@ -87,7 +87,6 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
     let process = |it: &Container| process::in_container(&it.id, it.component.name());
     let clients: Vec<_> =
         containers.iter().filter(|it| it.component == Component::ApiServer).filter_map(process).collect();
-    let server = process(&old);
     run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
     let mirror = Step::NoDeadPod(Locator::system("Pod", &old.pod_name));
     run.apply_to(&api, mirror).await.map(drop).unwrap_or_else(|error| run.warn(error.0.message));
@@ -103,7 +102,7 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
         wait_until_mirrored(run, &api, &old).await;
         // etcd aborts the requests that are open when it stops, and a write is not retried. One that is sent after
         // etcd has said that it is going waits for the new member.
-        if let Some(server) = server.filter(|_| !clients.is_empty()) {
+        if let Some(server) = process(&old).filter(|_| !clients.is_empty()) {
             process::stop_unseen(&server, &clients).await.unwrap_or_else(|error| run.warn(error));
         }
         runtime.stop(&old, Duration::ZERO).await.unwrap_or_else(|error| run.warn(error));
@@ -115,7 +114,8 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
 /// A kubelet that has not heard of the new mirror pod creates it again before each start of the member. Without etcd
 /// that request takes 34 s. A status on the mirror pod shows that it has heard.
 async fn wait_until_mirrored(run: &Run, api: &Api, old: &Container) {
-    let path = Locator::system("Pod", &old.pod_name).path();
+    // The kubelet may stop the old member by itself once it has heard, and then no answer comes.
+    let (api, path) = (api.clone().with_deadline(Duration::from_secs(1)), Locator::system("Pod", &old.pod_name).path());
     let look = async || {
         let mirror = api.get::<Value>(&path).await?.unwrap_or_default();
         let is_new = mirror["metadata"]["annotations"]["kubernetes.io/config.hash"] != old.pod_uid.as_str();
