@@ -15,6 +15,7 @@ pub fn check(master: &Node, worker: &Node) -> Result<()> {
     a_token_is_any_node(master, worker)?;
     keys(master)?;
     the_servers_key_poses_as_it(master)?;
+    components(master)?;
     administrators(master)
 }
 
@@ -63,7 +64,8 @@ fn lifetimes(master: &Node) -> Result<()> {
     for name in ["apiserver", "apiserver-kubelet-client", "front-proxy-client"].iter().chain(&ETCD_CLIENTS) {
         lasts(format!("<{PKI}/{name}.crt {end}"), YEAR)?;
     }
-    for name in ["admin", "super-admin"] {
+    lasts(format!("</var/lib/kubelet/pki/kubelet.crt {end}"), YEAR)?;
+    for name in ["admin", "super-admin", "controller-manager", "scheduler"] {
         let view = format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf config view --raw -o json");
         lasts(format!("{view} | jq -r '.users[0].user[\"client-certificate-data\"]' | base64 -d | {end}"), YEAR)?;
     }
@@ -134,6 +136,15 @@ fn the_servers_key_poses_as_it(master: &Node) -> Result<()> {
     master.ok(&format!("systemd-run --property=RuntimeMaxSec=120 {serve}"))?;
     let ask = format!("curl -sf --cacert {PKI}/ca.crt --connect-to ::127.0.0.1:7443 {SERVER}");
     crate::support::prints(master, &format!("{ask} | grep -om1 s_server"), "s_server")
+}
+
+fn components(master: &Node) -> Result<()> {
+    let kubectl = |name: &str| format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf");
+    let (manager, scheduler) = (kubectl("controller-manager"), kubectl("scheduler"));
+    master.ok(&format!("{manager} get secrets -A -o name | grep -x secret/sample"))?;
+    let token = master.ok(&format!("{manager} -n kube-system create token kube-proxy"))?;
+    assert_eq!(who(master, &bearer(&token))?, "system:serviceaccount:kube-system:kube-proxy");
+    master.ok(&format!("{scheduler} get pods -A; {scheduler} auth can-i create pods --subresource binding")).map(drop)
 }
 
 fn administrators(master: &Node) -> Result<()> {

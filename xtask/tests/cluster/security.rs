@@ -23,6 +23,7 @@ fn each_identity_port_and_key_is_as_the_docs_say() -> Result<()> {
     identities(&master, &worker)?;
     [&master, &worker].into_iter().try_for_each(|node| ports(node).and_then(|()| files(node)))?;
     guards(&master, &worker)?;
+    the_agent_follows_only_roots_binary(&worker)?;
     crate::secrets::check(&master, &worker)
 }
 
@@ -77,7 +78,7 @@ fn anonymous_may(node: &Node, question: &str) -> Result<bool> {
 
 fn ports(node: &Node) -> Result<()> {
     let listening =
-        node.ok(r#"ss -Hltnp | grep -E '"(kadm|kubelet|etcd|kube-(api|con|sch).*)"' | awk '{print $4}'"#)?;
+        node.ok(r#"ss -Hltnp | grep -E '"(kadm|kubelet|etcd|kube-(api|con|sch|pro).*)"' | awk '{print $4}'"#)?;
     ensure!(listening.contains("127.0.0.1:6445"), "{listening}");
     for socket in listening.lines() {
         let (host, port) = socket.rsplit_once(':').context("a socket has no port")?;
@@ -97,6 +98,18 @@ fn files(node: &Node) -> Result<()> {
         "root 700"
     );
     Ok(())
+}
+
+fn the_agent_follows_only_roots_binary(node: &Node) -> Result<()> {
+    let refusals = "journalctl -u kadm-agent | grep -c 'others than root can change /usr/local/bin/kadm' || true";
+    let loosened = ["chown nobody kadm", "chown root kadm; chmod o+w ."];
+    for (earlier, loosen) in loosened.into_iter().enumerate() {
+        node.ok(&format!("cd /usr/local/bin; {loosen}; printf new >>kadm"))?;
+        prints(node, refusals, &(earlier + 1).to_string())?;
+        node.ok("test \"$(tail -c 3 /var/lib/kadm/bin/kadm | tr -d '\\0')\" != new")?;
+    }
+    node.ok("cd /usr/local/bin; chmod o-w .; printf new >>kadm")?;
+    prints(node, "tail -c 3 /var/lib/kadm/bin/kadm", "new")
 }
 
 fn guards(master: &Node, worker: &Node) -> Result<()> {
