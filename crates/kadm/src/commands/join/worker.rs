@@ -117,7 +117,7 @@ async fn write_files(
         }
     }
     plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);
-    plan.0.extend(request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?.0);
+    let before_settings = plan.0.len();
     plan.0.extend(kubelet::worker_files(cluster, node)?.0);
     plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 
@@ -149,6 +149,9 @@ async fn write_files(
             None => drop(plan.secret(layout::KUBELET_CONF, config.to_yaml())),
         }
     }
+    // This key may still have been under way while the cluster signed the other.
+    let serving = request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?;
+    plan.0.splice(before_settings..before_settings, serving.0);
     run.apply(plan.tightened(cluster)).await
 }
 
@@ -156,9 +159,9 @@ async fn start(run: &Run, worker: &WorkerRecord, changed: bool) -> Result<()> {
     if !worker.cluster.kadm.agent {
         return kubelet::start(run, changed).await;
     }
-    // A kubelet that finds no proxy backs off for a second or two.
-    install::start(run).await?;
-    kubelet::start(run, changed).await?;
+    // The proxy is then up before the kubelet's first request. A kubelet that finds none backs off for a second or two.
+    let (kubelet, agent) = tokio::join!(biased; kubelet::start(run, changed), install::start(run));
+    kubelet.and(agent)?;
     install::enable(run).await
 }
 
