@@ -168,6 +168,13 @@ pub async fn start(run: &Run) -> Result<()> {
     wait_until_up(&run).await
 }
 
+/// Stops the agent of an earlier try if it has read another record than the one that is there now.
+pub async fn stop_if_outdated(run: &Run) -> Result<()> {
+    let started = systemd::unit(AGENT_UNIT).await?.started;
+    let is_outdated = run.files.changed(layout::NODE_RECORD) > started;
+    run.apply(Plan::from_iter(is_outdated.then_some(Step::Service(Verb::Stop, AGENT_UNIT)))).await.map(drop)
+}
+
 pub async fn restart(run: &Run) -> Result<()> {
     run.apply(Step::Service(Verb::Restart, AGENT_UNIT)).await?;
     wait_until_up(run).await

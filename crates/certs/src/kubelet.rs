@@ -26,7 +26,7 @@ impl ServingKey {
         Self(stock.inspect(|stock| stock.reserve(1)))
     }
 
-    /// To be applied before the kubelet's configuration is written, by every run. One that was stopped may have left the
+    /// To be applied before the kubelet's configuration is written, by every `init` and `join`. One that was stopped may have left the
     /// key alone, and a kubelet does not start with half a pair.
     pub fn plan(&self, files: &Files, cluster: &Cluster, node: &Node, now: Timestamp) -> Result<Plan> {
         let mut plan = Plan::default();

@@ -64,7 +64,9 @@ fn lifetimes(master: &Node) -> Result<()> {
     for name in ["apiserver", "apiserver-kubelet-client", "front-proxy-client"].iter().chain(&ETCD_CLIENTS) {
         lasts(format!("<{PKI}/{name}.crt {end}"), YEAR)?;
     }
-    lasts(format!("</var/lib/kubelet/pki/kubelet.crt {end}"), YEAR)?;
+    for name in ["kubelet.crt", "kubelet-client-current.pem"] {
+        lasts(format!("</var/lib/kubelet/pki/{name} {end}"), YEAR)?;
+    }
     for name in ["admin", "super-admin", "controller-manager", "scheduler"] {
         let view = format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf config view --raw -o json");
         lasts(format!("{view} | jq -r '.users[0].user[\"client-certificate-data\"]' | base64 -d | {end}"), YEAR)?;

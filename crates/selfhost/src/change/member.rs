@@ -117,7 +117,12 @@ async fn wait_until_mirrored(run: &Run, api: &Api, old: &Container) {
     // The kubelet may stop the old member by itself once it has heard, and then no answer comes.
     let (api, path) = (api.clone().with_deadline(Duration::from_secs(1)), Locator::system("Pod", &old.pod_name).path());
     let look = async || {
-        let mirror = api.get::<Value>(&path).await?.unwrap_or_default();
+        let mirror = match api.get::<Value>(&path).await {
+            Ok(mirror) => mirror.unwrap_or_default(),
+            Err(error) => {
+                return Ok(Progress::when(process::in_container(&old.id, "etcd").is_none(), error.to_string()));
+            }
+        };
         let is_new = mirror["metadata"]["annotations"]["kubernetes.io/config.hash"] != old.pod_uid.as_str();
         Ok(Progress::when(is_new && mirror["status"]["conditions"].is_array(), "it has no status"))
     };

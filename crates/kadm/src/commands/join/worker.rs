@@ -60,6 +60,9 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
         if request.has(Work::StartKubelet) {
             let changed = write_files(run, request, &found, &worker, &masters).await?;
             run.apply(etcd.as_ref().map(|etcd| etcd.credentials.clone()).unwrap_or_default()).await?;
+            if record.is_some_and(|record| !record.finished) {
+                install::stop_if_outdated(run).await?;
+            }
             start(run, &worker, changed).await?;
         }
         let mut votes = None;

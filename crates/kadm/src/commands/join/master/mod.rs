@@ -7,14 +7,11 @@ use kadm_components::{Pod, images};
 use kadm_config::{Component, DnsName, Master, layout};
 use kadm_discovery::{directory, node, service, shared_keys::Shared};
 use kadm_engine::{
-    Plan, Result, Run, Step, connect,
+    Plan, Result, Run, connect,
     known_good::KnownGood,
     record::{MasterRecord, Record},
 };
-use kadm_host::{
-    Files, now,
-    systemd::{self, Verb},
-};
+use kadm_host::{Files, now};
 use kadm_lifecycle::membership::Applicant;
 use kadm_manifests::{kubelet, supplies::Holder};
 use kadm_preflight::Candidate;
@@ -137,10 +134,9 @@ impl Newcomer<'_> {
                     && self.request.whole
                     && !KnownGood::exists(&run.files, Component::ApiServer)
                 {
-                    // An agent that has nothing to serve yet may have read the record of an earlier try.
-                    let started = systemd::unit(layout::AGENT_UNIT).await?.started;
-                    if self.stored.is_some() && run.files.changed(layout::NODE_RECORD) > started {
-                        run.apply(Step::Service(Verb::Stop, layout::AGENT_UNIT)).await?;
+                    if self.stored.is_some() {
+                        // It has nothing to serve yet.
+                        kadm_agent::install::stop_if_outdated(run).await?;
                     }
                     self.queue.set(kadm_agent::install::ahead_of_the_api(run, master, now()).await?);
                 }
