@@ -33,3 +33,10 @@ pub fn inputs(files: &Files, master: &Master) -> Result<std::collections::BTreeS
     }
     Ok(paths)
 }
+
+/// The files that the kubelet takes for static pods.
+pub fn paths(files: &Files) -> Result<Vec<std::path::PathBuf>> {
+    let mut paths = files.list(kadm_config::layout::MANIFEST_DIR)?;
+    paths.retain(|path| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+    Ok(paths)
+}

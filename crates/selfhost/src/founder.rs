@@ -17,10 +17,7 @@ use crate::{pivot::PIVOT_MARK, standbys};
 pub fn is_possible(files: &Files, master: &Master) -> Result<bool> {
     let own = Component::CONTROL_PLANE.map(Component::standby_manifest_path);
     let is_own = |path: &std::path::PathBuf| own.iter().chain([&Component::Etcd.manifest_path()]).any(|it| path == it);
-    let is_hidden =
-        |path: &std::path::PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
-    let manifests = files.list(layout::MANIFEST_DIR)?;
-    Ok(master.cluster_endpoint() == master.local_endpoint() && manifests.iter().all(|it| is_own(it) || is_hidden(it)))
+    Ok(master.cluster_endpoint() == master.local_endpoint() && manifest::paths(files)?.iter().all(is_own))
 }
 
 /// Parks `pods` without having run them, and gives them to the agent to make standbys from.

@@ -29,7 +29,10 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     ensure!(!plan.contains("PRIVATE KEY") && !plan.contains("key-data") && !plan.contains("token-secret"));
     same(&untouched, &fingerprint(&master)?)?;
 
-    let closing = master.ok(INIT)?;
+    let closing = master.ok(&format!("{INIT} 2>progress"))?;
+    // The kubelet starts once, ahead of the keys that it does not need, and etcd's pod is not written again.
+    let order = || master.ok("grep -oE '(etcd.yaml|kubelet.service|sa.key)$' progress | xargs");
+    assert_eq!(order()?, "etcd.yaml kubelet.service sa.key");
     ensure!(closing.contains("export KUBECONFIG=") && closing.contains("pod network"), "{closing}");
     let join_command = closing.lines().last().unwrap_or_default();
     assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
@@ -96,7 +99,11 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     }
     let left = master.ok("umount /var/lib/kadm/standby/disk; find /etc/kubernetes /var/lib/{kadm,kubelet,etcd} /srv/disk /etc/systemd/system -name '*kadm*' ! -type d -o -type f ! -path '/etc/systemd/*' | sort")?;
     assert_eq!(left, "/srv/disk/b\n/var/lib/kadm/snapshots/a");
-    master.ok(STATIC_INIT)?;
+    // A static pod of the user's may need any of the files, so with one the kubelet comes last.
+    let pod = "{apiVersion: v1, kind: Pod, metadata: {name: own}, spec: {containers: [{name: own, image: 'lab.test/busybox:1', command: [sleep, '1000']}]}}";
+    master.write("/etc/kubernetes/manifests/own.yaml", format!("---\n{pod}"))?;
+    master.ok(&format!("{STATIC_INIT} 2>progress"))?;
+    assert_eq!(order()?, "sa.key etcd.yaml kubelet.service");
     join(&master, &worker)?;
     schedules(&master)
 }

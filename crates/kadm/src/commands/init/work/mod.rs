@@ -1,5 +1,6 @@
 //! What each step of `init` does.
 
+mod head_start;
 mod refusals;
 mod result;
 mod start;
@@ -166,6 +167,13 @@ impl<'a> Init<'a> {
 
     /// Does the work of some neighbouring steps of one kind.
     pub async fn perform(&self, steps: &[Step]) -> Result<()> {
+        if steps[0].work == Work::Certificates {
+            self.give_a_head_start().await?;
+        }
+        self.carry_out(steps).await
+    }
+
+    async fn carry_out(&self, steps: &[Step]) -> Result<()> {
         let (run, master) = self.parts();
         let files = &run.files;
         match steps[0].work {

@@ -90,7 +90,7 @@ impl Init<'_> {
         if standbys.is_empty() { Ok(()) } else { founder::prepare(run, master, &standbys).await }
     }
 
-    pub(super) async fn start_kubelet(&self) -> Result<()> {
+    pub(super) async fn launch_kubelet(&self) -> Result<()> {
         let (run, master) = self.parts();
         self.save(false).await?;
         run.apply(self.supplies()?).await?;
@@ -102,7 +102,12 @@ impl Init<'_> {
         if self.is_retry() {
             kubelet::clear_failed_try(run, &master.node).await?;
         }
-        kubelet::start(run, changed).await?;
+        kubelet::start(run, changed).await
+    }
+
+    pub(super) async fn start_kubelet(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        self.launch_kubelet().await?;
         if self.start != Start::Unaided {
             self.queue.replace(install::ahead_of_the_api(run, master, now()).await?);
         }
@@ -119,6 +124,12 @@ impl Init<'_> {
                 ready::wait(run, master, &mut lookout).await?;
             }
             Start::Static => {
+                // A starting kubelet lists its manifests and then watches them. After a head start this one may have
+                // come between the two, and would wait 20 s for the next listing.
+                kubelet::wait_until_healthy(run, &master.cluster, &master.node, &mut lookout).await?;
+                if self.stored.is_none() && !run.dry_run {
+                    run.files.touch(Component::ApiServer.manifest_path())?;
+                }
                 ready::wait_for_first_answer(run, master, &ready::own_server(&run.files, master)?, &mut lookout)
                     .await?;
                 lookout.expect(Origin::Static, deferred::release(run).await?);

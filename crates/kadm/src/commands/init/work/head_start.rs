@@ -1,0 +1,40 @@
+//! On a new machine, etcd and the kubelet start as soon as their own keys exist.
+//!
+//! Their start and etcd's first election are mostly waiting, which the other twelve keys fill. The steps that go first
+//! are run again in their own phases, and find nothing to do.
+
+use kadm_config::Component;
+use kadm_engine::{Result, manifest};
+
+use super::{Init, start::Start};
+
+const FIRST: [&str; 6] =
+    ["certs/ca", "certs/etcd-ca", "certs/etcd-server", "certs/etcd-peer", "kubeconfig/kubelet", "etcd/local"];
+
+impl Init<'_> {
+    pub(super) async fn give_a_head_start(&self) -> Result<()> {
+        if !self.allows_a_head_start()? {
+            return Ok(());
+        }
+        let first: Vec<_> = self.steps.iter().filter(|step| FIRST.contains(&step.path)).copied().collect();
+        for same in first.chunk_by(|a, b| a.work == b.work) {
+            self.carry_out(same).await?;
+        }
+        self.launch_kubelet().await
+    }
+
+    fn allows_a_head_start(&self) -> Result<bool> {
+        let (run, master) = self.parts();
+        // With preflight, whatever a later step would refuse has been refused already.
+        let is_whole =
+            self.start != Start::Unaided && FIRST.iter().chain(&["preflight"]).all(|it| self.is_selected(it));
+        let is_new =
+            self.stored.is_none() && !self.assets.is_given() && !run.files.exists(master.cluster.pki("ca.crt"));
+        if run.dry_run || !is_whole || !is_new || master.own_etcd().is_none() {
+            return Ok(false);
+        }
+        // The user's own pod, or a patch, may mount a file that is still to come, and the runtime would make it a folder.
+        let is_patched = master.node.patches.last_file(Component::Etcd.name()).is_some();
+        Ok(!is_patched && manifest::paths(&run.files)?.is_empty())
+    }
+}
