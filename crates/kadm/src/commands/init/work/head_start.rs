@@ -3,8 +3,9 @@
 //! Their start and etcd's first election are mostly waiting, which the other twelve keys fill. The steps that go first
 //! are run again in their own phases, and find nothing to do.
 
-use kadm_config::Component;
+use kadm_config::{Component, documents::KeyAlgorithm};
 use kadm_engine::{Result, manifest};
+use kadm_host::cri::Runtime;
 
 use super::{Init, start::Start};
 
@@ -23,6 +24,21 @@ impl Init<'_> {
         self.launch_kubelet().await
     }
 
+    /// A starting kubelet lists its manifests and then watches them. The API server's may have come between the two, and
+    /// would wait 20 s for the next listing.
+    pub(super) async fn remind_kubelet(&self) -> Result<()> {
+        let (run, master) = self.parts();
+        if self.stored.is_some() || run.dry_run {
+            return Ok(());
+        }
+        // A manifest that is newer than its pod counts as edited.
+        let pods = Runtime::at(&master.node.cri_socket).pods().await.unwrap_or_default();
+        if !pods.iter().any(|(_, name)| name.starts_with(Component::ApiServer.name())) {
+            run.files.touch(Component::ApiServer.manifest_path())?;
+        }
+        Ok(())
+    }
+
     fn allows_a_head_start(&self) -> Result<bool> {
         let (run, master) = self.parts();
         // With preflight, whatever a later step would refuse has been refused already.
@@ -30,7 +46,9 @@ impl Init<'_> {
             self.start != Start::Unaided && FIRST.iter().chain(&["preflight"]).all(|it| self.is_selected(it));
         let is_new =
             self.stored.is_none() && !self.assets.is_given() && !run.files.exists(master.cluster.pki("ca.crt"));
-        if run.dry_run || !is_whole || !is_new || master.own_etcd().is_none() {
+        // Longer keys would leave the kubelet without the agent's door for so long that it backs off.
+        let is_slow = matches!(master.cluster.key_algorithm(), KeyAlgorithm::Rsa3072 | KeyAlgorithm::Rsa4096);
+        if run.dry_run || is_slow || !is_whole || !is_new || master.own_etcd().is_none() {
             return Ok(false);
         }
         // The user's own pod, or a patch, may mount a file that is still to come, and the runtime would make it a folder.

@@ -45,7 +45,8 @@ impl Init<'_> {
     }
 
     fn makes_control_plane(&self) -> bool {
-        ["apiserver", "controller-manager", "scheduler"].iter().all(|leaf| has(self.steps, leaf))
+        let steps = ["control-plane/apiserver", "control-plane/controller-manager", "control-plane/scheduler"];
+        steps.iter().all(|step| self.is_selected(step))
     }
 
     fn is_retry(&self) -> bool {
@@ -124,12 +125,8 @@ impl Init<'_> {
                 ready::wait(run, master, &mut lookout).await?;
             }
             Start::Static => {
-                // A starting kubelet lists its manifests and then watches them. After a head start this one may have
-                // come between the two, and would wait 20 s for the next listing.
                 kubelet::wait_until_healthy(run, &master.cluster, &master.node, &mut lookout).await?;
-                if self.stored.is_none() && !run.dry_run {
-                    run.files.touch(Component::ApiServer.manifest_path())?;
-                }
+                self.remind_kubelet().await?;
                 ready::wait_for_first_answer(run, master, &ready::own_server(&run.files, master)?, &mut lookout)
                     .await?;
                 lookout.expect(Origin::Static, deferred::release(run).await?);
