@@ -24,8 +24,18 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
     ];
     let read = rbac::rule("", &["configmaps"], &[NAME], &["get"]);
     objects.extend(rbac::grant(Some("kube-system"), NAME, &[read], &[rbac::group(TokenGroup::nodes().as_str())]));
+    if master.cluster.kadm.agent {
+        objects.extend(early_access());
+    }
     objects.push(patched::<DaemonSet>(&master.node, patch::KUBE_PROXY, daemon_set(master))?);
     Ok(objects)
+}
+
+/// A kubelet may read these for its kube-proxy anyway, but only once the API server's node authorizer has seen the pod.
+/// One that asks a moment earlier is refused, and backs off for seconds.
+fn early_access() -> [Value; 2] {
+    let read = rbac::rule("", &["configmaps"], &[NAME, "kube-root-ca.crt"], &["get", "list", "watch"]);
+    rbac::grant(Some("kube-system"), "kadm:kube-proxy", &[read], &[rbac::group("system:nodes")])
 }
 
 fn config_map(master: &Master) -> Value {

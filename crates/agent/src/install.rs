@@ -22,7 +22,7 @@ use kadm_host::{
     Mode, process,
     systemd::{self, State, Verb},
 };
-use kadm_pki::{PrivateKey, Profile};
+use kadm_pki::{KeyStock, Profile};
 use serde_json::Value;
 
 const GROUP: &str = "kadm:agents";
@@ -90,7 +90,7 @@ fn rights(master: &Master) -> Vec<Value> {
     .concat()
 }
 
-fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
+fn identity(run: &Run, master: &Master, stock: Option<&KeyStock>, now: Timestamp) -> Result<Plan> {
     let (files, mut plan) = (&run.files, Plan::default());
     let ca = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?;
     if keystore::valid_identity(files, AGENT_CONF, &ca.bundle, now).is_some() {
@@ -101,7 +101,7 @@ fn identity(run: &Run, master: &Master, now: Timestamp) -> Result<Plan> {
         return Ok(plan);
     };
     let profile = Profile::client(format!("kadm:agent:{}", master.node.name), &[GROUP]);
-    let key = PrivateKey::generate(master.cluster.key_algorithm())?;
+    let key = stock.unwrap_or(&KeyStock::new(master.cluster.key_algorithm())).take()?;
     let config = Kubeconfig {
         cluster_name: master.cluster.config.cluster_name.clone(),
         server: master.local_endpoint().url(),
@@ -122,15 +122,21 @@ pub async fn grant_rights(run: &Run, api: &Api, master: &Master) -> Result<()> {
 }
 
 pub async fn on_master(run: &Run, api: &Api, master: &Master, now: Timestamp) -> Result<()> {
-    run.replacing().apply(identity(run, master, now)?).await?;
+    run.replacing().apply(identity(run, master, None, now)?).await?;
     grant_rights(run, api, master).await?;
     service(run).await
+}
+
+/// Writes the files of a new master's agent, so that its start has nothing slow left to do.
+pub async fn prepare(run: &Run, master: &Master, stock: &KeyStock, now: Timestamp) -> Result<()> {
+    copy_self(run).await?;
+    run.replacing().apply(identity(run, master, Some(stock), now)?).await.map(drop)
 }
 
 /// Starts the agent of a master that has no API server yet. While the result lives, its door keeps the kubelet and the
 /// other components waiting, where a refusal would make each of them back off for seconds.
 pub async fn ahead_of_the_api(run: &Run, master: &Master, now: Timestamp) -> Result<Option<agent::Hold>> {
-    run.replacing().apply(identity(run, master, now)?).await?;
+    run.replacing().apply(identity(run, master, None, now)?).await?;
     start(run).await?;
     if run.dry_run { Ok(None) } else { agent::queue().await.map(Some) }
 }
@@ -145,8 +151,8 @@ pub async fn enable(run: &Run) -> Result<()> {
     run.apply(Step::Service(Verb::Enable, AGENT_UNIT)).await.map(drop)
 }
 
-/// Installs this binary as the agent, and restarts the agent only if it runs another.
-pub async fn start(run: &Run) -> Result<()> {
+/// Says whether the binary or the unit has changed.
+async fn copy_self(run: &Run) -> Result<bool> {
     let run = run.replacing();
     let mut plan = Plan::from(Step::File {
         path: AGENT_BINARY.into(),
@@ -159,6 +165,12 @@ pub async fn start(run: &Run) -> Result<()> {
     if let Some(source) = process::own_path().filter(|path| path != std::path::Path::new(AGENT_BINARY)) {
         run.apply(Step::Link { path: layout::AGENT_SOURCE.into(), target: source.display().to_string() }).await?;
     }
+    Ok(changed)
+}
+
+/// Installs this binary as the agent, and restarts the agent only if it runs another.
+pub async fn start(run: &Run) -> Result<()> {
+    let (changed, run) = (copy_self(run).await?, run.replacing());
     let running = systemd::unit(AGENT_UNIT).await?;
     // An agent that has become its successor keeps its process, but makes its socket anew.
     let started = running.started.max(run.files.changed(layout::AGENT_SOCKET));

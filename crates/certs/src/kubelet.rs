@@ -16,6 +16,7 @@ const VALIDITY: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 /// With any of these a kubelet may want no such certificate.
 const OTHER_WAYS: [&str; 3] = ["tls-cert-file", "tls-private-key-file", "rotate-server-certificates"];
 
+#[derive(Default)]
 pub struct ServingKey(Option<KeyStock>);
 
 impl ServingKey {
@@ -26,8 +27,8 @@ impl ServingKey {
         Self(stock.inspect(|stock| stock.reserve(1)))
     }
 
-    /// To be applied before the kubelet's configuration is written, by every `init` and `join`. One that was stopped may have left the
-    /// key alone, and a kubelet does not start with half a pair.
+    /// To be applied before the kubelet's configuration is written, by every `init` and `join`. One that was stopped
+    /// may have left the key alone, and a kubelet does not start with half a pair.
     pub fn plan(&self, files: &Files, cluster: &Cluster, node: &Node, now: Timestamp) -> Result<Plan> {
         let mut plan = Plan::default();
         let [key_path, path] = ["key", "crt"].map(|end| format!("{}/kubelet.{end}", kubelet::certificate_folder(node)));

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use kadm_components::Pod;
-use kadm_config::{Component, Master, layout, release::Gate};
+use kadm_config::{Component, Master, Node, layout, release::Gate};
 use kadm_engine::{Error, Kind, Probe, Progress, Result, Run, cause::Lookout, connect};
 use kadm_host::{
+    Files,
     cri::Origin,
     network,
     systemd::{self, KUBELET},
@@ -17,9 +18,6 @@ const ENDPOINT_PATIENCE: Duration = Duration::from_secs(5);
 fn static_pods(files: &Files) -> Result<Vec<Pod>> {
     Component::ALL.into_iter().filter_map(|it| kadm_engine::manifest::of(files, it).transpose()).collect()
 }
-
-use kadm_config::Node;
-use kadm_host::Files;
 
 /// Looks after the static pods that are on the disk, from the last change to them or to the kubelet on.
 pub async fn lookout(run: &Run, node: &Node) -> Result<Lookout> {

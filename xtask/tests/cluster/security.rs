@@ -61,6 +61,10 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
             }
         }
     }
+    // The node authorizer knows of no pod on this node.
+    let ask = "kubectl --as system:node:new --as-group system:nodes -n kube-system auth can-i list";
+    let answers = format!("for name in kube-proxy kube-root-ca.crt coredns; do {ask} cm/$name | cut -c1 || true; done");
+    assert_eq!(master.ok(&answers)?, "y\ny\nn");
     Ok(())
 }
 

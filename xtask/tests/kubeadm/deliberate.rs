@@ -81,6 +81,7 @@ pub const DELIBERATE: &[Row] = &[
         it.kubeadm.is_empty() && it.path.ends_with("/kube-controller-manager/command/--kube-api-burst")
     }),
     seen("The agent's rights", |it| it.kubeadm.is_empty() && it.path.contains("/kadm:agent/")),
+    seen("kube-proxy's ConfigMaps", |it| it.kubeadm.is_empty() && it.path.contains("/kadm:kube-proxy/")),
     seen("kube-proxy's server", |it| {
         let is_server =
             it.path.contains("/kube-proxy/data/kubeconfig.conf/") && it.kadm == "https://kubernetes.default.svc:6443";

@@ -120,9 +120,8 @@ async fn write_files(
         }
     }
     plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);
-    let before_settings = plan.0.len();
-    plan.0.extend(kubelet::worker_files(cluster, node)?.0);
-    plan.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
+    let mut settings = kubelet::worker_files(cluster, node)?;
+    settings.0.extend(proxy_port.iter().flat_map(|_| masters.plan().0));
 
     let route = |config: Kubeconfig| match proxy_port {
         Some(port) => Kubeconfig {
@@ -137,7 +136,7 @@ async fn write_files(
     if own.is_some_and(|own| own.first().profile.common_name == kubelet_profile(&node.name).common_name) {
         let config = connect::kubeconfig(&run.files, layout::KUBELET_CONF)?;
         if route(config.clone()) != config {
-            plan.secret(layout::KUBELET_CONF, route(config).to_yaml());
+            settings.secret(layout::KUBELET_CONF, route(config).to_yaml());
         }
     } else {
         let blank = Kubeconfig {
@@ -148,13 +147,13 @@ async fn write_files(
         };
         let config = enrol(run, &found.api, node, route(blank)).await?;
         match config.certificate {
-            Some(_) => plan.0.extend(kubelet::rotating(node, config)?.0),
-            None => drop(plan.secret(layout::KUBELET_CONF, config.to_yaml())),
+            Some(_) => settings.0.extend(kubelet::rotating(node, config)?.0),
+            None => drop(settings.secret(layout::KUBELET_CONF, config.to_yaml())),
         }
     }
     // This key may still have been under way while the cluster signed the other.
-    let serving = request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?;
-    plan.0.splice(before_settings..before_settings, serving.0);
+    plan.0.extend(request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?.0);
+    plan.0.extend(settings.0);
     run.apply(plan.tightened(cluster)).await
 }
 

@@ -46,6 +46,7 @@ pub struct Init<'a> {
     api: OnceCell<Api>,
     stock: kadm_pki::KeyStock,
     start: Start,
+    has_head_start: bool,
     serving_key: ServingKey,
     /// While this lives, the agent's door keeps clients waiting.
     queue: RefCell<Option<kadm_engine::agent::Hold>>,
@@ -67,7 +68,7 @@ impl<'a> Init<'a> {
     ) -> Result<Self> {
         let certificate_key = init.certificate_key.clone();
         let stock = kadm_pki::KeyStock::new(record.master.cluster.key_algorithm());
-        let init = Self {
+        let mut init = Self {
             stock,
             session,
             record,
@@ -79,12 +80,14 @@ impl<'a> Init<'a> {
             uploaded_key: RefCell::default(),
             api: OnceCell::new(),
             start: Start::Unaided,
-            serving_key: ServingKey::begin(&session.run.files, false),
+            has_head_start: false,
+            serving_key: ServingKey::default(),
             queue: RefCell::default(),
         };
-        let start = init.choose_start()?;
-        let serving_key = ServingKey::begin(&session.run.files, start != Start::Unaided);
-        Ok(Self { start, serving_key, ..init })
+        init.start = init.choose_start()?;
+        init.has_head_start = init.allows_a_head_start()?;
+        init.serving_key = ServingKey::begin(&session.run.files, init.start != Start::Unaided);
+        Ok(init)
     }
 
     fn parts(&self) -> (&Run, &Master) {
@@ -167,7 +170,7 @@ impl<'a> Init<'a> {
 
     /// Does the work of some neighbouring steps of one kind.
     pub async fn perform(&self, steps: &[Step]) -> Result<()> {
-        if steps[0].work == Work::Certificates {
+        if steps[0].work == Work::Certificates && self.has_head_start {
             self.give_a_head_start().await?;
         }
         self.carry_out(steps).await
@@ -237,9 +240,9 @@ impl<'a> Init<'a> {
         let (run, master) = self.parts();
         let (cluster, node) = (&master.cluster, &master.node);
         if !run.files.exists(cluster.pki("ca.crt")) {
-            // Each of these steps makes one key.
+            // Each of these steps makes one key, and a head start makes the agent's too.
             let steps = self.steps.iter().filter(|step| matches!(step.work, Work::Certificates | Work::Kubeconfigs));
-            self.stock.reserve(steps.count());
+            self.stock.reserve(steps.count() + usize::from(self.has_head_start));
         }
         if let Some(located) = self.session.located.as_ref().filter(|_| !self.was_finished()) {
             let ignored = &node.registration.ignore_preflight_errors;

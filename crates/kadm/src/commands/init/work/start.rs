@@ -18,7 +18,7 @@ use crate::phases::Step;
 
 /// kube-proxy opens it just before it writes its first rules.
 const KUBE_PROXY_HEALTH_PORT: u16 = 10256;
-const HEAD_START: Duration = Duration::from_secs(3);
+const KUBE_PROXY_LEAD: Duration = Duration::from_secs(3);
 const ELECTED: [Component; 2] = [Component::ControllerManager, Component::Scheduler];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,7 +108,9 @@ impl Init<'_> {
 
     pub(super) async fn start_kubelet(&self) -> Result<()> {
         let (run, master) = self.parts();
-        self.launch_kubelet().await?;
+        if !self.has_head_start {
+            self.launch_kubelet().await?;
+        }
         if self.start != Start::Unaided {
             self.queue.replace(install::ahead_of_the_api(run, master, now()).await?);
         }
@@ -125,10 +127,11 @@ impl Init<'_> {
                 ready::wait(run, master, &mut lookout).await?;
             }
             Start::Static => {
-                kubelet::wait_until_healthy(run, &master.cluster, &master.node, &mut lookout).await?;
-                self.remind_kubelet().await?;
-                ready::wait_for_first_answer(run, master, &ready::own_server(&run.files, master)?, &mut lookout)
-                    .await?;
+                let server = ready::own_server(&run.files, master)?;
+                tokio::select! {
+                    answered = ready::wait_for_first_answer(run, master, &server, &mut lookout) => answered?,
+                    failed = self.remind_kubelet(), if self.has_head_start => failed?,
+                }
                 lookout.expect(Origin::Static, deferred::release(run).await?);
                 install::enable(run).await?;
                 ready::wait(run, master, &mut lookout).await?;
@@ -158,7 +161,7 @@ impl Init<'_> {
             let health = SocketAddr::from((Ipv4Addr::LOCALHOST, KUBE_PROXY_HEALTH_PORT)).into();
             let look = async || Ok(Progress::of(network::reach(&health).await));
             // The pivot does not need it.
-            let _ = run.wait("kube-proxy to start", HEAD_START, look).await;
+            let _ = run.wait("kube-proxy to start", KUBE_PROXY_LEAD, look).await;
         }
     }
 }
