@@ -1,7 +1,8 @@
-//! On a new machine, etcd and the kubelet start as soon as their own keys exist.
+//! On a new machine, etcd, the kubelet and a static API server start as soon as their own keys exist.
 //!
 //! Their start and etcd's first election are mostly waiting, which the other keys and the agent's files fill. The steps
-//! that go first are run again in their own phases, and find nothing to do.
+//! that go first are run again in their own phases, and find nothing to do. A pod that the user has written or
+//! changed does not go first: it may mount a file that is still to come, and the runtime would make that a folder.
 
 use std::time::Duration;
 
@@ -11,20 +12,32 @@ use kadm_engine::{Result, manifest};
 use kadm_host::{cri::Runtime, now};
 
 use super::{Init, start::Start};
+use crate::phases::Step;
 
 const FIRST: [&str; 6] =
     ["certs/ca", "certs/etcd-ca", "certs/etcd-server", "certs/etcd-peer", "kubeconfig/kubelet", "etcd/local"];
 const REMINDER: Duration = Duration::from_secs(1);
 
 impl Init<'_> {
-    pub(super) async fn give_a_head_start(&self) -> Result<()> {
-        let first: Vec<_> = self.steps.iter().filter(|step| FIRST.contains(&step.path)).copied().collect();
-        for same in first.chunk_by(|a, b| a.work == b.work) {
+    pub(super) async fn give_a_head_start(&self, certificates: &[Step]) -> Result<()> {
+        let (run, master) = self.parts();
+        self.bring_forward(&FIRST).await?;
+        self.launch_kubelet().await?;
+        self.carry_out(certificates).await?;
+        let has_own_mounts =
+            self.is_patched(Component::ApiServer) || !master.cluster.config.api_server.extra_volumes.is_empty();
+        if self.start == Start::Static && !has_own_mounts {
+            self.bring_forward(&["control-plane/apiserver"]).await?;
+        }
+        install::prepare(run, master, &self.stock, now()).await
+    }
+
+    async fn bring_forward(&self, paths: &[&str]) -> Result<()> {
+        let steps: Vec<_> = self.steps.iter().filter(|step| paths.contains(&step.path)).copied().collect();
+        for same in steps.chunk_by(|a, b| a.work == b.work) {
             self.carry_out(same).await?;
         }
-        self.launch_kubelet().await?;
-        let (run, master) = self.parts();
-        install::prepare(run, master, &self.stock, now()).await
+        Ok(())
     }
 
     /// A starting kubelet lists its manifests and then watches them. The API server's may have come between the two,
@@ -55,8 +68,10 @@ impl Init<'_> {
         if run.dry_run || is_slow || !is_whole || !is_new || master.own_etcd().is_none() {
             return Ok(false);
         }
-        // The user's own pod, or a patch, may mount a file that is still to come, and the runtime would make it a folder.
-        let is_patched = master.node.patches.last_file(Component::Etcd.name()).is_some();
-        Ok(!is_patched && manifest::paths(&run.files)?.is_empty())
+        Ok(!self.is_patched(Component::Etcd) && manifest::paths(&run.files)?.is_empty())
+    }
+
+    fn is_patched(&self, component: Component) -> bool {
+        self.record.master.node.patches.last_file(component.name()).is_some()
     }
 }

@@ -171,7 +171,7 @@ impl<'a> Init<'a> {
     /// Does the work of some neighbouring steps of one kind.
     pub async fn perform(&self, steps: &[Step]) -> Result<()> {
         if steps[0].work == Work::Certificates && self.has_head_start {
-            self.give_a_head_start().await?;
+            return self.give_a_head_start(steps).await;
         }
         self.carry_out(steps).await
     }
@@ -228,7 +228,6 @@ impl<'a> Init<'a> {
                 }
             }
             Work::Pivot => {
-                self.let_kube_proxy_go_first().await;
                 kadm_selfhost::pivot(run, self.api().await?, &self.record, self.assets.edited_workloads()).await
             }
             Work::DiscoveryService => service::deploy(run, self.api().await?, master).await,
@@ -328,10 +327,10 @@ impl<'a> Init<'a> {
             // People disable an addon so that they can print or create it themselves, by naming its step.
             (master.cluster.config.dns.disabled, master.cluster.config.proxy.disabled) = (None, None);
         }
-        let mut objects = Vec::new();
         // kube-proxy goes first, because nothing else works without it.
-        if has(steps, "kube-proxy") {
-            objects.extend(kadm_addons::kube_proxy::objects(master)?);
+        let mut objects = if has(steps, "kube-proxy") { kadm_addons::kube_proxy::objects(master)? } else { Vec::new() };
+        if self.start == Start::Standbys && !objects.is_empty() {
+            self.let_kube_proxy_go_first(std::mem::take(&mut objects)).await?;
         }
         if has(steps, "coredns") {
             objects.extend(kadm_addons::coredns::objects(master)?);

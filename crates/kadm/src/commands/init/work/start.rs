@@ -8,10 +8,11 @@ use std::{
 use kadm_agent::install;
 use kadm_components::Pod;
 use kadm_config::{Component, layout::AGENT_UNIT};
-use kadm_engine::{Error, Progress, Result, Step as Change, agent, keystore};
+use kadm_engine::{Error, Plan, Progress, Result, Step as Change, agent, keystore};
 use kadm_host::{cri::Origin, network, now, systemd::Verb};
 use kadm_manifests::{deferred, kubelet, ready, rootless};
 use kadm_selfhost::founder;
+use serde_json::Value;
 
 use super::{Init, has};
 use crate::phases::Step;
@@ -151,17 +152,17 @@ impl Init<'_> {
         Ok(())
     }
 
-    /// No Service works without kube-proxy, and three pods that start beside it would hold it up.
-    pub(super) async fn let_kube_proxy_go_first(&self) {
-        let (run, master) = self.parts();
-        if self.start == Start::Standbys
-            && self.is_selected("addon/kube-proxy")
-            && master.cluster.config.proxy.disabled != Some(true)
-        {
-            let health = SocketAddr::from((Ipv4Addr::LOCALHOST, KUBE_PROXY_HEALTH_PORT)).into();
-            let look = async || Ok(Progress::of(network::reach(&health).await));
-            // The pivot does not need it.
-            let _ = run.wait("kube-proxy to start", KUBE_PROXY_LEAD, look).await;
-        }
+    /// No Service works without kube-proxy, and CoreDNS and the three primaries would hold it up by starting beside it.
+    pub(super) async fn let_kube_proxy_go_first(&self, objects: Vec<Value>) -> Result<()> {
+        let ((run, master), api) = (self.parts(), self.api().await?);
+        run.apply_to(api, Plan::objects(objects)).await?;
+        // Its first rules are to lead to the standby, which only the agent lists as an endpoint.
+        install::grant_rights(run, api, master).await?;
+        founder::correct_service(run, api, master).await?;
+        let health = SocketAddr::from((Ipv4Addr::LOCALHOST, KUBE_PROXY_HEALTH_PORT)).into();
+        let look = async || Ok(Progress::of(network::reach(&health).await));
+        // No later step needs it.
+        let _ = run.wait("kube-proxy to start", KUBE_PROXY_LEAD, look).await;
+        Ok(())
     }
 }
