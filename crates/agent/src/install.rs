@@ -16,6 +16,7 @@ use kadm_config::{
 use kadm_engine::{
     Plan, Progress, Result, Run, Step, agent,
     keystore::{self, StoredCa},
+    known_good::KnownGood,
     masters,
 };
 use kadm_host::{
@@ -24,6 +25,8 @@ use kadm_host::{
 };
 use kadm_pki::{KeyStock, Profile};
 use serde_json::Value;
+
+use crate::standby::Standby;
 
 const GROUP: &str = "kadm:agents";
 
@@ -131,6 +134,12 @@ pub async fn on_master(run: &Run, api: &Api, master: &Master, now: Timestamp) ->
 pub async fn prepare(run: &Run, master: &Master, stock: &KeyStock, now: Timestamp) -> Result<()> {
     copy_self(run).await?;
     run.replacing().apply(identity(run, master, Some(stock), now)?).await.map(drop)
+}
+
+/// Starts a new master's API server from its known-good spec. The agent takes it up as it would an earlier agent's.
+pub async fn first_standby(run: &Run) -> Result<()> {
+    let Some(good) = KnownGood::load(&run.files, Component::ApiServer)? else { return Ok(()) };
+    Standby::start(run, &good).await.map(drop)
 }
 
 /// Starts the agent of a master that has no API server yet. While the result lives, its door keeps the kubelet and the

@@ -1,11 +1,12 @@
 //! Asking the agent to take over, and waiting for it to hand back.
 
-use kadm_components::Pod;
+use kadm_components::{Pod, handover};
 use kadm_config::{Component, Master};
 use kadm_engine::{
-    Error, Progress, Result, Run,
+    Error, Plan, Progress, Result, Run,
     agent::{self, ComponentStatus, Hold, Server},
     cause::Lookout,
+    known_good::KnownGood,
 };
 use kadm_host::cri::{Origin, Runtime};
 
@@ -13,7 +14,7 @@ use kadm_host::cri::{Origin, Runtime};
 pub const PROOF_PATIENCE: std::time::Duration = std::time::Duration::from_secs(40);
 
 /// Makes a static pod the one that standbys are made from.
-pub fn trust(run: &Run, master: &Master, pod: &Pod) -> Result<kadm_engine::Plan> {
+pub fn trust(run: &Run, master: &Master, pod: &Pod) -> Result<Plan> {
     Ok(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan())
 }
 
@@ -23,9 +24,6 @@ pub async fn check_not_paused() -> Result<()> {
         false => Ok(()),
     }
 }
-
-use kadm_components::handover;
-use kadm_engine::known_good::KnownGood;
 
 /// Returns once every standby serves. They go on doing so until the result is dropped.
 pub async fn take_over(

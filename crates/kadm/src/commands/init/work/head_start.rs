@@ -1,4 +1,4 @@
-//! On a new machine, etcd, the kubelet and a static API server start as soon as their own keys exist.
+//! On a new machine, etcd, the kubelet and the API server start as soon as their own keys exist.
 //!
 //! Their start and etcd's first election are mostly waiting, which the other keys and the agent's files fill. The steps
 //! that go first are run again in their own phases, and find nothing to do. A pod that the user has written or
@@ -26,8 +26,11 @@ impl Init<'_> {
         self.carry_out(certificates).await?;
         let has_own_mounts =
             self.is_patched(Component::ApiServer) || !master.cluster.config.api_server.extra_volumes.is_empty();
-        if self.start == Start::Static && !has_own_mounts {
+        if !has_own_mounts {
             self.bring_forward(&["control-plane/apiserver"]).await?;
+            if self.start == Start::Standbys {
+                install::first_standby(run).await?;
+            }
         }
         install::prepare(run, master, &self.stock, now()).await
     }
