@@ -27,6 +27,10 @@ impl Move {
     pub fn is_needed(&self) -> bool {
         self.live != self.wanted
     }
+
+    fn changes_config_map(&self) -> bool {
+        self.is_needed() && (self.pointer == "/data" || self.wanted["kind"] == "ConfigMap")
+    }
 }
 
 fn part(object: &Value) -> Option<&'static str> {
@@ -65,7 +69,7 @@ pub async fn survey(api: &Api, old: &[Value], new: &[Value]) -> Result<Vec<Move>
             [before.unwrap_or(object), &live, object].map(|it| it.pointer(pointer).unwrap_or(&Value::Null));
         let mut merged = merge(before, found, after);
         // A program reads its ConfigMap, which comes first in the list, only when it starts.
-        if pointer == "/spec/template" && moves.iter().any(Move::is_needed) {
+        if pointer == "/spec/template" && moves.iter().any(Move::changes_config_map) {
             merged.wanted["metadata"]["annotations"][RESTARTED] = kadm_host::now().to_string().into();
         }
         let is_running = has_ready_pod(&live);

@@ -195,6 +195,11 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
 fn a_first_standby_that_cannot_start_is_named_and_leaves_no_trace() -> Result<()> {
     let lab = lab!()?;
     let node = lab.add_node("cp1")?;
+    // On a new machine the kubelet may be gone before the last RSA key is made.
+    let base = lab.cluster_config();
+    node.write("/root/cluster.yaml", base.replace("cgroupDriver: cgroupfs", "cgroupDriver: cgroupfs\nmaxPods: -1"))?;
+    fails(&node, STATIC_INIT, 4, &["the kubelet exits", "maxPods", "KubeletConfiguration"])?;
+    node.ok("kadm reset --force")?;
     for (section, component) in [("apiServer", "kube-apiserver"), ("scheduler", "kube-scheduler")] {
         configure(&lab, &node, &format!("{section}: {{extraArgs: [{{name: no-such-flag, value: '1'}}]}}"))?;
         fails(&node, INIT, 4, &[&format!("{component} exited"), "unknown flag", &format!("{section}.extraArgs")])?;
@@ -204,4 +209,28 @@ fn a_first_standby_that_cannot_start_is_named_and_leaves_no_trace() -> Result<()
     ensure!(!events.contains("manifests/kube-apiserver.yaml"), "it started a static API server:\n{events}");
     node.ok("! grep -r no-such-flag /etc/kubernetes /var/lib/kadm/{known-good,parked,node.json}")?;
     handed_back(&node)
+}
+
+#[test]
+fn a_second_try_with_another_configuration_inherits_nothing_that_it_cannot_use() -> Result<()> {
+    let lab = lab!()?;
+    let node = lab.add_node("cp1")?;
+    configure(&lab, &node, "")?;
+    // This try ends once its standbys serve.
+    node.ok(&format!(
+        "{INIT} >log 2>&1 & until grep -q 'kubelet. done' log; do sleep 0.02; kill -0 $!; done; kill -9 $!"
+    ))?;
+    let plain = "---\napiVersion: kadm/v1\nkind: KadmConfiguration\nselfHost: false\nagent: false\n";
+    let plain = lab.cluster_config() + plain;
+    node.write("/root/cluster.yaml", plain.replace("  podSubnet:", "  serviceSubnet: 10.43.0.0/16\n  podSubnet:"))?;
+    let refused = node.sh(INIT)?;
+    let words = ["the address 10.96.0.1", "serviceSubnet 10.43.0.0/16", "kadm reset"];
+    ensure!(refused.status.code() == Some(3) && words.iter().all(|word| refused.stderr.contains(word)), "{refused}");
+
+    node.write("/root/cluster.yaml", plain)?;
+    node.ok(INIT)?;
+    assert_eq!(node.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
+    assert_eq!(node.ok("find /etc/systemd/system -name 'kadm-agent*'")?, "");
+    assert_eq!(node.ok("kubectl get service kubernetes -o jsonpath='{..targetPort}'")?, "6443");
+    schedules(&node)
 }

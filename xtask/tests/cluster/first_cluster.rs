@@ -26,13 +26,16 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     ] {
         ensure!(plan.contains(expected), "the plan lacks {expected}:\n{plan}");
     }
+    assert_eq!(plan.matches("would create ClusterRole kadm:agent").count(), 1);
     ensure!(!plan.contains("PRIVATE KEY") && !plan.contains("key-data") && !plan.contains("token-secret"));
     same(&untouched, &fingerprint(&master)?)?;
 
     let closing = master.ok(&format!("{INIT} 2>progress"))?;
-    // The kubelet starts once, ahead of the keys that it does not need, and etcd's pod is not written again.
-    let order = || master.ok("grep -oE '(etcd.yaml|kubelet.service|sa.key)$' progress | xargs");
-    assert_eq!(order()?, "etcd.yaml kubelet.service sa.key");
+    // The kubelet and the API server start ahead of the keys that they do not need, and nothing is started twice.
+    let names = "etcd.yaml kubelet.service sa.key standby-kube-apiserver.yaml scheduler.conf kube-proxy coredns";
+    let pattern = names.replace(' ', "|");
+    let order = || master.ok(&format!("grep -vE 'Role|Account|ConfigMap' progress | grep -oE '({pattern})$' | xargs"));
+    assert_eq!(order()?, names);
     ensure!(closing.contains("export KUBECONFIG=") && closing.contains("pod network"), "{closing}");
     let join_command = closing.lines().last().unwrap_or_default();
     assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
@@ -103,7 +106,7 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     let pod = "{apiVersion: v1, kind: Pod, metadata: {name: own}, spec: {containers: [{name: own, image: 'lab.test/busybox:1', command: [sleep, '1000']}]}}";
     master.write("/etc/kubernetes/manifests/own.yaml", format!("---\n{pod}"))?;
     master.ok(&format!("{STATIC_INIT} 2>progress"))?;
-    assert_eq!(order()?, "sa.key etcd.yaml kubelet.service");
+    assert_eq!(order()?, "sa.key scheduler.conf etcd.yaml kubelet.service kube-proxy coredns");
     join(&master, &worker)?;
     schedules(&master)
 }

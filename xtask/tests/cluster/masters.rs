@@ -24,6 +24,11 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
             "{{ cat cluster.yaml; printf -- '---\\napiVersion: kubeadm.k8s.io/v1beta4\\nkind: InitConfiguration\\ncertificateKey: {key}\\n'; }} >init.yaml
             {first} init --config init.yaml --upload-certs {flags}"
         ))?;
+        if first == "kubeadm" {
+            // The agent brings a role for kube-proxy, which is no reason to restart that on every node.
+            let plan = cp1.ok("kadm apply --config cluster.yaml --dry-run 2>&1")?;
+            ensure!(plan.contains("kadm:kube-proxy") && !plan.contains("DaemonSet kube-system/kube-proxy"), "{plan}");
+        }
         let line = cp1.ok("kubeadm token create --print-join-command")?;
         let with = |tool: &str, rest: &str| format!("{} {rest}", line.replace("kubeadm join", &format!("{tool} join")));
         refuses(&cp2, &with("kadm", "--control-plane"), 3, &["lacks the keys that masters share", "sa.key"])?;

@@ -121,7 +121,8 @@ impl Lookout {
             systemd::State::Failed => "the kubelet exits at its start",
             _ => "the kubelet is not running",
         };
-        let journal = systemd::journal(KUBELET, self.since).await;
+        // It may have ended before the last manifest was written.
+        let journal = systemd::journal(KUBELET, unit.started.map_or(self.since, |at| at.min(self.since))).await;
         let own: Vec<_> = journal.into_iter().filter(|line| !line.contains(KUBELET)).collect();
         let lines = telling_lines(&own);
         Err(Error::new(Kind::Component, message).remedy(log::kubelet_remedy(&lines)).details(lines))

@@ -3,6 +3,7 @@
 mod head_start;
 mod refusals;
 mod result;
+mod retry;
 mod start;
 
 use std::cell::RefCell;
@@ -161,7 +162,8 @@ impl<'a> Init<'a> {
     pub async fn finish(&self) -> Result<()> {
         let (run, master) = self.parts();
         // An earlier try may have begun in another way than this one.
-        if let Some(api) = self.api.get().filter(|_| !self.was_finished() && master.cluster.kadm.agent) {
+        let may_have_had_agent = master.cluster.kadm.agent || self.is_retry();
+        if let Some(api) = self.api.get().filter(|_| !self.was_finished() && may_have_had_agent) {
             kadm_manifests::deferred::release(run).await?;
             kadm_selfhost::founder::correct_service(run, api, master).await?;
         }
@@ -271,6 +273,7 @@ impl<'a> Init<'a> {
 
     async fn upload_config(&self, steps: &[Step]) -> Result<()> {
         let ((run, master), api) = (self.parts(), self.api().await?);
+        self.check_service_range(api).await?;
         let cluster = has(steps, "kubeadm").then(|| stored::cluster_objects(&master.cluster));
         let kubelet = has(steps, "kubelet").then(|| stored::kubelet_objects(&master.cluster));
         run.apply_to(api, Plan::objects(cluster.into_iter().chain(kubelet).flatten())).await?;
@@ -329,7 +332,7 @@ impl<'a> Init<'a> {
         }
         // kube-proxy goes first, because nothing else works without it.
         let mut objects = if has(steps, "kube-proxy") { kadm_addons::kube_proxy::objects(master)? } else { Vec::new() };
-        if self.start == Start::Standbys && !objects.is_empty() {
+        if self.start == Start::Standbys && !objects.is_empty() && !run.dry_run {
             self.let_kube_proxy_go_first(std::mem::take(&mut objects)).await?;
         }
         if has(steps, "coredns") {

@@ -7,9 +7,9 @@ use std::{
 
 use kadm_agent::install;
 use kadm_components::Pod;
-use kadm_config::{Component, layout::AGENT_UNIT};
-use kadm_engine::{Error, Plan, Progress, Result, Step as Change, agent, keystore};
-use kadm_host::{cri::Origin, network, now, systemd::Verb};
+use kadm_config::Component;
+use kadm_engine::{Error, Plan, Progress, Result, agent, keystore};
+use kadm_host::{cri::Origin, network, now};
 use kadm_manifests::{deferred, kubelet, ready, rootless};
 use kadm_selfhost::founder;
 use serde_json::Value;
@@ -50,10 +50,6 @@ impl Init<'_> {
         steps.iter().all(|step| self.is_selected(step))
     }
 
-    fn is_retry(&self) -> bool {
-        self.converges && self.stored.is_some_and(|record| !record.finished)
-    }
-
     pub(super) async fn manifests(&self, steps: &[Step]) -> Result<()> {
         let (run, master) = self.parts();
         let is_named = |component: &Component| {
@@ -71,9 +67,7 @@ impl Init<'_> {
         situation.accounts = rootless::accounts(&run.files, master)?;
         let pods = self.assets.prefer_own(kadm_manifests::pods(master, &components, &situation)?);
         if self.is_retry() && run.files.is_live() && self.makes_control_plane() {
-            // The agent has read the record of the try before.
-            run.apply(Change::Service(Verb::Stop, AGENT_UNIT)).await?;
-            founder::abandon(run).await?;
+            self.abandon_earlier_try().await?;
         }
         self.save(false).await?;
         run.apply(self.supplies()?).await?;
