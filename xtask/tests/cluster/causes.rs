@@ -222,15 +222,19 @@ fn a_second_try_with_another_configuration_inherits_nothing_that_it_cannot_use()
     ))?;
     let plain = "---\napiVersion: kadm/v1\nkind: KadmConfiguration\nselfHost: false\nagent: false\n";
     let plain = lab.cluster_config() + plain;
-    node.write("/root/cluster.yaml", plain.replace("  podSubnet:", "  serviceSubnet: 10.43.0.0/16\n  podSubnet:"))?;
+    node.ok("ip address add 10.77.0.100/24 dev eth0")?;
+    let moved = format!("{INIT} --apiserver-advertise-address 10.77.0.100");
+    fails(&node, &moved, 3, &["https://10.77.0.11:2380", "https://10.77.0.100:2380", "kadm reset"])?;
+    // Its first address is that of the default range.
+    node.write("/root/cluster.yaml", plain.replace("  podSubnet:", "  serviceSubnet: 10.96.0.0/16\n  podSubnet:"))?;
     let refused = node.sh(INIT)?;
-    let words = ["the address 10.96.0.1", "serviceSubnet 10.43.0.0/16", "kadm reset"];
+    let words = ["serviceSubnet 10.96.0.0/12", "10.96.0.0/16", "kadm reset"];
     ensure!(refused.status.code() == Some(3) && words.iter().all(|word| refused.stderr.contains(word)), "{refused}");
 
     node.write("/root/cluster.yaml", plain)?;
-    node.ok(INIT)?;
+    node.ok(&format!("set -o pipefail; {INIT} --timings 2>&1 | grep -E '^[0-9.]+ +[0-9.]+ +kubelet$'"))?;
     assert_eq!(node.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
-    assert_eq!(node.ok("find /etc/systemd/system -name 'kadm-agent*'")?, "");
+    assert_eq!(node.ok("find /etc/systemd/system /var/lib/kadm -name '*agent*' -o -path '*/bin/kadm'")?, "");
     assert_eq!(node.ok("kubectl get service kubernetes -o jsonpath='{..targetPort}'")?, "6443");
     schedules(&node)
 }

@@ -121,8 +121,9 @@ impl Lookout {
             systemd::State::Failed => "the kubelet exits at its start",
             _ => "the kubelet is not running",
         };
-        // It may have ended before the last manifest was written.
-        let journal = systemd::journal(KUBELET, unit.started.map_or(self.since, |at| at.min(self.since))).await;
+        // One that has only just started may have ended before the last manifest was written.
+        let fresh = unit.started.filter(|at| *at < self.since && self.since.duration_since(*at).as_secs() < 30);
+        let journal = systemd::journal(KUBELET, fresh.unwrap_or(self.since)).await;
         let own: Vec<_> = journal.into_iter().filter(|line| !line.contains(KUBELET)).collect();
         let lines = telling_lines(&own);
         Err(Error::new(Kind::Component, message).remedy(log::kubelet_remedy(&lines)).details(lines))

@@ -1,8 +1,8 @@
 //! On a new machine, etcd, the kubelet and the API server start as soon as their own keys exist.
 //!
-//! Their start and etcd's first election are mostly waiting, which the other keys and the agent's files fill. The steps
-//! that go first are run again in their own phases, and find nothing to do. A pod that the user has written or
-//! changed does not go first: it may mount a file that is still to come, and the runtime would make that a folder.
+//! Their start and etcd's first election are mostly waiting, which the other keys and the agent's files fill. The files
+//! that go first are planned again in their own phases, with no change. A pod that the user has written or changed
+//! does not go first: it may mount a file that is still to come, and the runtime would make that a folder.
 
 use std::time::Duration;
 

@@ -24,6 +24,7 @@ impl Init<'_> {
             return Err(Error::input(format!("{} cannot be self-hosted: {obstacle}", pod.component()))
                 .remedy("or use --no-self-host"));
         }
+        self.check_peer_address(&pods)?;
         kubelet::master_files(master)?;
         self.supplies()?;
         rootless::accounts(&run.files, master)?;
