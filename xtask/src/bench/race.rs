@@ -16,6 +16,11 @@ use crate::{
     lab::{config::PATH, side_by_side},
 };
 
+/// The ways to make a first master: a name for the logs, the tool and its flags.
+const WAYS: [(&str, Tool, &str); 3] =
+    [("kubeadm", Tool::Kubeadm, ""), ("static", Tool::Kadm, "--no-self-host"), ("hosted", Tool::Kadm, "")];
+const KADMS_WAYS: [(usize, &str); 2] = [(1, "static"), (2, "self-hosted")];
+
 /// One measure's times for each tool.
 #[derive(Default)]
 struct Race {
@@ -32,15 +37,14 @@ impl Race {
         }
     }
 
-    /// For a figure that has no target, and explains one that has.
-    fn show(&self, measure: &str) {
-        let Self { kubeadm, kadm } = self;
-        println!("{measure}: kadm {kadm}, kubeadm {kubeadm}, ratio {:.2}", kadm.median() / kubeadm.median());
-    }
-
     fn judge(&self, bench: &mut Bench, measure: &str, limit: f64) {
         bench.scores.ratio(measure, &self.kadm, ("kubeadm", &self.kubeadm), limit);
     }
+}
+
+/// For a figure that has no target, and explains one that has.
+fn show(measure: &str, kadm: &Times, kubeadm: &Times) {
+    println!("{measure}: kadm {kadm}, kubeadm {kubeadm}, ratio {:.2}", kadm.median() / kubeadm.median());
 }
 
 fn take_turns(
@@ -57,8 +61,8 @@ fn take_turns(
     Ok(())
 }
 
-fn working_master(tool: Tool, master: &Node) -> Result<()> {
-    tool.init(master, "")?;
+fn working_master(tool: Tool, master: &Node, flags: &str) -> Result<()> {
+    tool.init(master, flags)?;
     tool.settle(master)
 }
 
@@ -79,16 +83,15 @@ pub fn files(bench: &mut Bench) -> Result<()> {
         Ok(())
     })?;
     rsa.judge(bench, "keys, kubeconfigs and manifests", 0.3);
-    ecdsa.show("the same with ECDSA keys");
+    show("the same with ECDSA keys", &ecdsa.kadm, &ecdsa.kubeadm);
     Ok(())
 }
 
 pub fn init(bench: &mut Bench) -> Result<()> {
-    let ways = [("kubeadm", Tool::Kubeadm, ""), ("static", Tool::Kadm, "--no-self-host"), ("hosted", Tool::Kadm, "")];
     let (mut returned, mut served, mut floor) = (<[Times; 3]>::default(), <[Times; 3]>::default(), Times::default());
     for run in 1..=bench.runs {
         let lab = |name: &str| bench.lab(&format!("init-{name}-{run}"), Version::default());
-        for (index, (name, tool, flags)) in ways.into_iter().enumerate() {
+        for (index, (name, tool, flags)) in WAYS.into_iter().enumerate() {
             let laps = tool.init(&lab(name)?.add_node("cp1")?, flags)?;
             eprintln!("bench: {name} returned after {:.2?}, and served after {:.2?}", laps.returned, laps.served);
             returned[index].add(laps.returned);
@@ -98,7 +101,7 @@ pub fn init(bench: &mut Bench) -> Result<()> {
         eprintln!("bench: the floor served after {took:.2?}");
         floor.add(took);
     }
-    for (index, name) in [(1, "static"), (2, "self-hosted")] {
+    for (index, name) in KADMS_WAYS {
         let measure = format!("init to a Service request, {name}");
         bench.scores.ratio(&measure, &served[index], ("kubeadm", &served[0]), 0.55);
         bench.scores.ratio(&measure, &served[index], ("the floor", &floor), 1.1);
@@ -112,7 +115,7 @@ pub fn cluster(bench: &mut Bench) -> Result<()> {
     let (mut again, mut join, mut power) = (Times::default(), Race::default(), Race::default());
     take_turns(bench, "cluster", Version::default(), |tool, lab| {
         let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-        working_master(tool, &master)?;
+        working_master(tool, &master, "")?;
         if tool == Tool::Kadm {
             again.add(time(|| tool.run(&master, &format!("kadm init --config {PATH}")))?);
         }
@@ -127,22 +130,29 @@ pub fn cluster(bench: &mut Bench) -> Result<()> {
 }
 
 pub fn masters(bench: &mut Bench) -> Result<()> {
-    let (mut race, mut serving) = (Race::default(), Race::default());
-    take_turns(bench, "masters", Version::default(), |tool, lab| {
-        let [first, second, third] = lab.add_nodes(["cp1", "cp2", "cp3"])?;
-        // kubeadm adds no master without this.
-        first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
-        working_master(tool, &first)?;
-        let (line, newcomers) = (tool.invite_master(&first)?, [second, third]);
-        let join =
-            |node: &Node| stopwatch::until_served_at(node, (node.address(), 6443).into(), || tool.run(node, &line));
-        let laps = side_by_side(&newcomers, join)?;
-        race.add(tool, laps.iter().map(|it| it.returned.max(it.served)).max().unwrap_or_default());
-        serving.add(tool, laps.iter().map(|it| it.served).max().unwrap_or_default());
-        Ok(())
-    })?;
-    race.judge(bench, "from one master to three", 0.6);
-    serving.show("until all three serve the API");
+    let (mut done, mut serving) = (<[Times; 3]>::default(), <[Times; 3]>::default());
+    for run in 1..=bench.runs {
+        for (index, (name, tool, flags)) in WAYS.into_iter().enumerate() {
+            let lab = bench.lab(&format!("masters-{name}-{run}"), Version::default())?;
+            let [first, second, third] = lab.add_nodes(["cp1", "cp2", "cp3"])?;
+            // kubeadm adds no master without this.
+            first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
+            working_master(tool, &first, flags)?;
+            let (line, newcomers) = (tool.invite_master(&first)?, [second, third]);
+            let join =
+                |node: &Node| stopwatch::until_served_at(node, (node.address(), 6443).into(), || tool.run(node, &line));
+            let laps = side_by_side(&newcomers, join)?;
+            let served = laps.iter().map(|it| it.served).max().unwrap_or_default();
+            let took = laps.iter().map(|it| it.returned).fold(served, Ord::max);
+            eprintln!("bench: {name} took {took:.2?}, and all served after {served:.2?}");
+            done[index].add(took);
+            serving[index].add(served);
+        }
+    }
+    for (index, name) in KADMS_WAYS {
+        bench.scores.ratio(&format!("from one master to three, {name}"), &done[index], ("kubeadm", &done[0]), 0.6);
+        show(&format!("until all three serve the API, {name}"), &serving[index], &serving[0]);
+    }
     Ok(())
 }
 
@@ -150,7 +160,7 @@ pub fn upgrade(bench: &mut Bench) -> Result<()> {
     let mut race = Race::default();
     take_turns(bench, "upgrade", Version::V1_33, |tool, lab| {
         let master = lab.add_node("cp1")?;
-        working_master(tool, &master)?;
+        working_master(tool, &master, "")?;
         // Both tools' manuals have the new kubelet installed afterwards.
         master.ok("cp -P /usr/bin/kubelet .")?;
         master.load_release(Version::V1_34)?;
