@@ -26,7 +26,8 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
         ))?;
         if first == "kubeadm" {
             // The agent brings a role for kube-proxy, which is no reason to restart that on every node.
-            let plan = cp1.ok("kadm apply --config cluster.yaml --dry-run 2>&1")?;
+            let plan =
+                cp1.ok("sed '/^---/,$d' cluster.yaml >alone.yaml; kadm apply --config alone.yaml --dry-run 2>&1")?;
             ensure!(plan.contains("kadm:kube-proxy") && !plan.contains("DaemonSet kube-system/kube-proxy"), "{plan}");
         }
         let line = cp1.ok("kubeadm token create --print-join-command")?;
