@@ -58,6 +58,7 @@ fn under_its_own_name_kadm_adds_only_the_handover() -> Result<()> {
         "Handover",
         "Request burst",
         "Node address",
+        "kube-proxy's ConfigMaps",
         "kube-proxy's server",
     ]);
     Ok(())

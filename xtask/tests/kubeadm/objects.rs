@@ -17,7 +17,13 @@ const KINDS: &str =
 fn match_those_of_a_kubeadm_cluster() -> Result<()> {
     let mut comparison = Comparison::default();
     comparison.add("cluster", &stored(&format!("{UPSTREAM} init"))?, &stored("kadm init --no-self-host")?);
-    comparison.expect(&["Corefile", "Stored objects", "The agent's rights", "kube-proxy's server"]);
+    comparison.expect(&[
+        "Corefile",
+        "Stored objects",
+        "The agent's rights",
+        "kube-proxy's ConfigMaps",
+        "kube-proxy's server",
+    ]);
     Ok(())
 }
 
