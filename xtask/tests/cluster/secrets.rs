@@ -67,8 +67,10 @@ fn lifetimes(master: &Node) -> Result<()> {
     for name in ["kubelet.crt", "kubelet-client-current.pem"] {
         lasts(format!("</var/lib/kubelet/pki/{name} {end}"), YEAR)?;
     }
-    for name in ["admin", "super-admin", "controller-manager", "scheduler"] {
-        let view = format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf config view --raw -o json");
+    let kubeadms =
+        ["admin", "super-admin", "controller-manager", "scheduler"].map(|it| format!("/etc/kubernetes/{it}"));
+    for name in kubeadms.iter().map(String::as_str).chain(["/var/lib/kadm/agent"]) {
+        let view = format!("kubectl --kubeconfig {name}.conf config view --raw -o json");
         lasts(format!("{view} | jq -r '.users[0].user[\"client-certificate-data\"]' | base64 -d | {end}"), YEAR)?;
     }
     Ok(())
