@@ -1,6 +1,6 @@
 //! Joining a worker.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use kadm_agent::install;
 use kadm_components::{certificates::kubelet_profile, images};
@@ -31,7 +31,7 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
             discover::check_is_same(session, request, &worker.node).await?;
             let changed = run.apply(kubelet::worker_files(&worker.cluster, &worker.node)?).await?;
             start(run, worker, changed).await?;
-            wait_until_registered(run, worker).await
+            wait_until_registered(run, worker, QUICK_PATIENCE).await
         };
         return session.phase("kubelet", confirm).await.map(|()| worker.node.name.clone());
     }
@@ -72,7 +72,10 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
             votes = Some(super::member::VOTES);
         }
         if request.has(Work::WaitForRegistration) || !request.whole {
-            wait_until_registered(run, &worker).await.map_err(|error| error.details(votes))?;
+            // A master that answered a moment ago may only be busy, as when many nodes join at once.
+            wait_until_registered(run, &worker, worker.node.timeouts.api_call.0)
+                .await
+                .map_err(|error| error.details(votes))?;
             run.apply(record_of(&worker, true).plan()).await?;
         }
         Ok(())
@@ -167,13 +170,17 @@ async fn start(run: &Run, worker: &WorkerRecord, changed: bool) -> Result<()> {
     install::enable(run).await
 }
 
-async fn wait_until_registered(run: &Run, WorkerRecord { cluster, node, .. }: &WorkerRecord) -> Result<()> {
+async fn wait_until_registered(
+    run: &Run,
+    WorkerRecord { cluster, node, .. }: &WorkerRecord,
+    patience: Duration,
+) -> Result<()> {
     if run.dry_run {
         return Ok(());
     }
     let mut lookout = kubelet::lookout(node).await?;
     kubelet::wait_until_healthy(run, cluster, node, &mut lookout).await?;
-    let api = connect::from_file(&run.files, layout::KUBELET_CONF)?.with_patience(QUICK_PATIENCE);
+    let api = connect::from_file(&run.files, layout::KUBELET_CONF)?.with_patience(patience);
     lookout.during(node::wait_until_registered(run, &api, node)).await?;
     node::annotate(run, &api, cluster, node).await
 }
