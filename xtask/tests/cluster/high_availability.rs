@@ -1,6 +1,6 @@
 //! Three self-hosted masters and no load balancer.
 
-use std::{net::Ipv4Addr, thread::sleep, time::Duration};
+use std::{thread::sleep, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
@@ -8,7 +8,6 @@ use xtask::{Counter, Node, eventually, lab};
 
 use crate::support::*;
 
-const PROXY: Ipv4Addr = Ipv4Addr::new(127, 0, 64, 43);
 const TIMEOUT: Duration = Duration::from_secs(5);
 const ON_DISK: &str = "jq -r '.masters | join(\" \")' /var/lib/kadm/masters.json";
 const FOR_JOINERS: &str = "kubectl -n kube-system get secret clusterinfo -o json | jq -r '.data[\"endpoint-list.json\"] | @base64d | fromjson | map(.[8:]) | join(\" \")'";

@@ -62,7 +62,7 @@ fn from_the_package_which_is_then_upgraded_and_removed() -> Result<()> {
                  sed -i 's/^Version: .*/&+1/' next/DEBIAN/control; dpkg-deb -Znone --build next next.deb")?;
     }
     settled(&master)?;
-    let through_proxy = Counter::start_with(&worker, &master, [127, 0, 64, 43].into(), Duration::from_secs(5))?;
+    let through_proxy = Counter::start_with(&worker, &master, PROXY, Duration::from_secs(5))?;
     counted("a new package", through_proxy, Duration::from_secs(2), || {
         for node in [&master, &worker] {
             node.ok("dpkg --install next.deb")?;

@@ -100,8 +100,10 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     // A discovery file's own certificate is enough.
     other.write("/root/discovery.conf", master.read("/etc/kubernetes/admin.conf")?)?;
     // This join also meets an API that falls silent after discovery: only the kubelet's way to it is blocked.
-    other.ok("rule='OUTPUT -d 127.0.64.43 -j DROP'; iptables -I $rule; (sleep 15; iptables -D $rule) &
-              kadm join --discovery-file /root/discovery.conf; grep -q 127.0.64.43 /etc/kubernetes/kubelet.conf")?;
+    other.ok(&format!(
+        "rule='OUTPUT -d {PROXY} -j DROP'; iptables -I $rule; (sleep 15; iptables -D $rule) &
+         kadm join --discovery-file /root/discovery.conf; grep -q {PROXY} /etc/kubernetes/kubelet.conf"
+    ))?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node w1 w2").map(drop)
 }
 

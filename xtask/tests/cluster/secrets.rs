@@ -67,10 +67,14 @@ fn lifetimes(master: &Node) -> Result<()> {
     for name in ["kubelet.crt", "kubelet-client-current.pem"] {
         lasts(format!("</var/lib/kubelet/pki/{name} {end}"), YEAR)?;
     }
-    let kubeadms =
-        ["admin", "super-admin", "controller-manager", "scheduler"].map(|it| format!("/etc/kubernetes/{it}"));
-    for name in kubeadms.iter().map(String::as_str).chain(["/var/lib/kadm/agent"]) {
-        let view = format!("kubectl --kubeconfig {name}.conf config view --raw -o json");
+    for path in [
+        "/etc/kubernetes/admin.conf",
+        "/etc/kubernetes/super-admin.conf",
+        "/etc/kubernetes/controller-manager.conf",
+        "/etc/kubernetes/scheduler.conf",
+        "/var/lib/kadm/agent.conf",
+    ] {
+        let view = format!("kubectl --kubeconfig {path} config view --raw -o json");
         lasts(format!("{view} | jq -r '.users[0].user[\"client-certificate-data\"]' | base64 -d | {end}"), YEAR)?;
     }
     Ok(())

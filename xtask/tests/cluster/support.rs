@@ -1,6 +1,7 @@
 //! What the tests have in common.
 
 use std::{
+    net::Ipv4Addr,
     sync::atomic::{AtomicUsize, Ordering},
     time::{Duration, Instant},
 };
@@ -17,6 +18,8 @@ pub const CONTROLLER_MANAGER: &str = "deployment/self-hosted-kube-controller-man
 pub const SCHEDULER: &str = "deployment/self-hosted-kube-scheduler";
 pub const WORKLOADS: [&str; 3] = [API_SERVER, CONTROLLER_MANAGER, SCHEDULER];
 pub const STATIC_MANIFESTS: &str = "etcd.yaml\nkube-apiserver.yaml\nkube-controller-manager.yaml\nkube-scheduler.yaml";
+/// Where a worker's local proxy listens.
+pub const PROXY: Ipv4Addr = Ipv4Addr::new(127, 0, 64, 43);
 /// How soon a failure must be named.
 const CAUSE_LIMIT: Duration = Duration::from_secs(20);
 
