@@ -44,6 +44,12 @@ pub async fn read(api: &Api, component: Component) -> Result<Option<Lease>, Stri
     }))
 }
 
+/// Whether some master's copy of the component is at work, if the API says.
+pub async fn is_led(shared: &Shared, master: &Master, component: Component) -> Option<bool> {
+    let lease = read(&shared.api(master).ok()?, component).await.ok()?;
+    Some(lease.is_some_and(|lease| lease.is_fresh()))
+}
+
 /// Frees a lease whose holder has died on this node, which would otherwise pause the component for 15 seconds.
 pub struct Leases {
     component: Component,

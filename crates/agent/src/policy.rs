@@ -8,6 +8,8 @@ pub const SETTLE: Duration = Duration::from_secs(5);
 const UNWELL_TOLERANCE: Duration = Duration::from_secs(3);
 /// A missing controller manager or scheduler fails no request, and the kubelet usually has it back within this time.
 const ELECTED_TOLERANCE: Duration = Duration::from_secs(8);
+/// A master that joins or boots is busy, and its first controller manager and scheduler can take this long to come.
+const FIRST_ELECTED_TOLERANCE: Duration = Duration::from_secs(60);
 /// At boot the kubelet starts a static primary by itself, and a standby would only take half of its CPU.
 const STATIC_BOOT_TOLERANCE: Duration = Duration::from_secs(30);
 
@@ -34,6 +36,8 @@ pub struct Observation {
     pub api_served: Option<Duration>,
     /// Whether a static primary is still on its way up for the first time since the agent started.
     pub static_boot: bool,
+    /// Whether a primary has been healthy since the agent started.
+    pub was_ever_healthy: bool,
 }
 
 pub fn wants_standby(seen: Observation) -> bool {
@@ -53,6 +57,13 @@ pub fn wants_standby(seen: Observation) -> bool {
     }
 }
 
+/// Whether a wanted standby can be done without while another master leads. It would only slow the first primary down.
+pub fn a_leader_would_do(seen: Observation) -> bool {
+    let is_awaited = matches!(seen.primary, Primary::Absent | Primary::Unwell) && !seen.was_ever_healthy;
+    let is_early = seen.api_served.is_some_and(|served| served < FIRST_ELECTED_TOLERANCE);
+    is_awaited && is_early && !seen.is_api_server && !seen.held && !seen.standby_started
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,6 +77,7 @@ mod tests {
         standby_ready: false,
         api_served: Some(Duration::from_secs(600)),
         static_boot: false,
+        was_ever_healthy: true,
     };
     const JUST_NOW: Observation = Observation { lasted: Duration::ZERO, ..AT_REST };
 
@@ -98,5 +110,27 @@ mod tests {
         assert!(!wants_standby(Observation { api_served: None, ..gone }));
         assert!(!wants_standby(Observation { primary: Primary::Absent, static_boot: true, ..JUST_NOW }));
         assert!(wants_standby(Observation { primary: Primary::Absent, static_boot: true, ..AT_REST }));
+    }
+
+    #[test]
+    fn only_a_first_elected_primary_is_left_to_another_masters_leader_and_not_for_long() {
+        let awaited = Observation {
+            is_api_server: false,
+            primary: Primary::Absent,
+            api_served: Some(ELECTED_TOLERANCE),
+            was_ever_healthy: false,
+            ..AT_REST
+        };
+        assert!(wants_standby(awaited) && a_leader_would_do(awaited));
+        for needed in [
+            Observation { is_api_server: true, ..awaited },
+            Observation { was_ever_healthy: true, ..awaited },
+            Observation { primary: Primary::Leaving, ..awaited },
+            Observation { held: true, ..awaited },
+            Observation { standby_started: true, ..awaited },
+            Observation { api_served: Some(FIRST_ELECTED_TOLERANCE), ..awaited },
+        ] {
+            assert!(wants_standby(needed) && !a_leader_would_do(needed), "{needed:?}");
+        }
     }
 }

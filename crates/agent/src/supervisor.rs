@@ -13,7 +13,7 @@ use kadm_host::{cri::Container, network};
 use crate::{
     door::Door,
     events::Happening,
-    lease::Leases,
+    lease::{self, Leases},
     policy::{self, Observation, Primary},
     primary::Watcher,
     proof::Proof,
@@ -124,8 +124,11 @@ impl<'a> Supervisor<'a> {
         let wanted = match shared.is_paused() {
             true => self.standby.is_some(),
             false => {
-                policy::wants_standby(self.observation(held, standby_ready, containers))
+                let seen = self.observation(held, standby_ready, containers);
+                policy::wants_standby(seen)
                     && (held || !self.must_yield_port())
+                    && !(policy::a_leader_would_do(seen)
+                        && lease::is_led(shared, self.master, self.component).await == Some(true))
             }
         };
         match (wanted, &self.standby) {
@@ -182,6 +185,7 @@ impl<'a> Supervisor<'a> {
             standby_ready: standby_ready || self.covering.is_some(),
             api_served: self.api_since.map(|since| since.elapsed()),
             static_boot: !self.primary.was_ever_healthy && !crashed && is_static(),
+            was_ever_healthy: self.primary.was_ever_healthy,
         }
     }
 
