@@ -13,8 +13,8 @@ use crate::{
 const MEGABYTE_LIMIT: f64 = 15.0;
 const HANDOVERS: u32 = 100;
 const WORKERS: usize = 20;
-/// An agent renews each watch, and a worker checks each master, within this time.
-const REST: Duration = Duration::from_secs(300);
+/// The life of an agent's watch, so that each is counted once. In a longer time some would be counted twice.
+const REST: Duration = Duration::from_secs(280);
 const AUDIT_LOG: &str = "/var/log/audit/audit.log";
 
 /// One agent's process.
