@@ -33,6 +33,7 @@ metadata: {name: own}
 ";
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_rendered_folder_boots_with_its_edits_and_the_users_manifests() -> Result<()> {
     let lab = lab!()?;
     let [master, elsewhere] = lab.add_nodes(["cp1", "w1"])?;

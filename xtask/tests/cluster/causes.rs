@@ -212,6 +212,7 @@ fn a_first_standby_that_cannot_start_is_named_and_leaves_no_trace() -> Result<()
 }
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_second_try_with_another_configuration_inherits_nothing_that_it_cannot_use() -> Result<()> {
     let lab = lab!()?;
     let node = lab.add_node("cp1")?;

@@ -6,6 +6,7 @@ use xtask::lab;
 use crate::support;
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn no_component_runs_as_root() -> Result<()> {
     let lab = lab!()?;
     let master = support::node(&lab, "cp1")?;

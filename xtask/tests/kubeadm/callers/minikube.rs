@@ -9,6 +9,7 @@ const IGNORED: &str = "--ignore-preflight-errors=DirAvailable--etc-kubernetes-ma
     DirAvailable--var-lib-minikube-etcd,FileAvailable--etc-kubernetes-manifests-etcd.yaml,Port-10250,Swap,NumCPU,Mem";
 
 #[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn its_calls_work() -> Result<()> {
     let lab = lab!()?;
     let (master, worker) = (support::node(&lab, "cp1")?, support::node(&lab, "w1")?);
