@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use crate::shared::Shared;
 
-/// A leader renews every two seconds.
+/// How often a leader renews.
+const RENEWAL: Duration = Duration::from_secs(2);
 const FRESH: Duration = Duration::from_secs(4);
 
 pub struct Lease {
@@ -44,10 +45,29 @@ pub async fn read(api: &Api, component: Component) -> Result<Option<Lease>, Stri
     }))
 }
 
-/// Whether some master's copy of the component is at work, if the API says.
-pub async fn is_led(shared: &Shared, master: &Master, component: Component) -> Option<bool> {
-    let lease = read(&shared.api(master).ok()?, component).await.ok()?;
-    Some(lease.is_some_and(|lease| lease.is_fresh()))
+/// Tells whether some master's copy of a component is at work.
+#[derive(Default)]
+pub struct Leader {
+    seen: Option<Instant>,
+}
+
+impl Leader {
+    pub async fn is_at_work(&mut self, shared: &Shared, master: &Master, component: Component) -> bool {
+        if self.seen.is_none_or(|seen| seen.elapsed() >= RENEWAL)
+            && let Ok(api) = shared.api(master)
+            && let Ok(Some(lease)) = read(&api, component).await
+            && is_about(kadm_host::now(), lease.renewed)
+        {
+            self.seen = Some(Instant::now());
+        }
+        // A busy machine is late with an answer now and then.
+        self.seen.is_some_and(|seen| seen.elapsed() < RENEWAL + FRESH)
+    }
+}
+
+/// A clock that is behind after a boot puts a dead leader's last renewal in the future.
+fn is_about(now: Timestamp, renewed: Timestamp) -> bool {
+    now.duration_since(renewed).unsigned_abs() < FRESH
 }
 
 /// Frees a lease whose holder has died on this node, which would otherwise pause the component for 15 seconds.
@@ -96,5 +116,16 @@ impl Leases {
             tracing::info!("{}: released the lease of a leader that has exited", self.component);
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewal_far_from_now_on_either_side_shows_no_leader() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        assert_eq!([0, 97, 101, 200].map(|renewed| is_about(at(100), at(renewed))), [false, true, true, false]);
     }
 }

@@ -116,7 +116,9 @@ impl Proof {
     }
 
     async fn check_leadership(&mut self, shared: &Shared, master: &Master) {
-        let leaderless = lease::is_led(shared, master, self.component).await == Some(false);
+        let Ok(api) = shared.api(master) else { return };
+        let leaderless =
+            lease::read(&api, self.component).await.is_ok_and(|lease| !lease.is_some_and(|lease| lease.is_fresh()));
         self.leaderless_since = leaderless.then(|| self.leaderless_since.unwrap_or_else(Instant::now));
         self.idle = self.leaderless_since.is_some_and(|since| since.elapsed() >= LEADERLESS_PATIENCE);
     }

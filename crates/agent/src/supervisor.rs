@@ -13,7 +13,7 @@ use kadm_host::{cri::Container, network};
 use crate::{
     door::Door,
     events::Happening,
-    lease::{self, Leases},
+    lease::{Leader, Leases},
     policy::{self, Observation, Primary},
     primary::Watcher,
     proof::Proof,
@@ -49,6 +49,7 @@ pub struct Supervisor<'a> {
     door: Option<(Door, Slice)>,
     proof: Proof,
     leases: Leases,
+    leader: Leader,
     hooks_seen: u64,
     api_since: Option<Instant>,
     last_news: Instant,
@@ -70,6 +71,7 @@ impl<'a> Supervisor<'a> {
             door: (component == Component::ApiServer).then(|| (door(), Slice::default())),
             proof: Proof::new(&shared.run, component),
             leases: Leases::new(component),
+            leader: Leader::default(),
             hooks_seen: 0,
             api_since: None,
             last_news: Instant::now(),
@@ -128,7 +130,7 @@ impl<'a> Supervisor<'a> {
                 policy::wants_standby(seen)
                     && (held || !self.must_yield_port())
                     && !(policy::a_leader_would_do(seen)
-                        && lease::is_led(shared, self.master, self.component).await == Some(true))
+                        && self.leader.is_at_work(shared, self.master, self.component).await)
             }
         };
         match (wanted, &self.standby) {
