@@ -88,7 +88,10 @@ fn the_agent_keeps_snapshots_and_follows_its_binary_and_a_full_etcd_is_mended() 
         "for _ in $(seq 40); do head -c 1000000 /dev/zero | {ETCDCTL} put filler || exit 0; done; exit 1"
     ))?;
     ensure!(status(&master)?["problems"].to_string().contains("NOSPACE"));
-    // Three snapshots of this size would not fit, so older ones make room.
+    // etcd overshoots its quota by a varying amount. Two snapshots of its size are to fit, so that a third needs room.
+    let size: u64 = master.ok(&format!("{ETCDCTL} endpoint status -w json | jq '.[0].Status.dbSize'"))?.parse()?;
+    println!("etcd stopped at {size} bytes");
+    master.ok(&format!("mount -o remount,size={} /var/lib/kadm/snapshots", size * 27 / 10))?;
     prints(&master, "find /var/lib/kadm/snapshots -name 'scheduled*' -size -10M | wc -l", "0")?;
     ensure!(master.ok("df --output=pcent /var/lib/kadm/snapshots | tr -dc 0-9")?.parse::<u8>()? <= 86);
     master.ok(recipe("Give etcd's space back")?)?;
