@@ -14,7 +14,8 @@ pub fn check(master: &Node, worker: &Node) -> Result<()> {
     lifetimes(master)?;
     a_token_is_any_node(master, worker)?;
     keys(master)?;
-    the_servers_key_poses_as_it(master)?;
+    poses(master, &format!("{PKI}/apiserver"), &format!("{PKI}/ca.crt"), SERVER)?;
+    the_kubelets_keys(master, worker)?;
     components(master)?;
     administrators(master)
 }
@@ -138,12 +139,30 @@ fn keys(master: &Node) -> Result<()> {
     Ok(())
 }
 
-fn the_servers_key_poses_as_it(master: &Node) -> Result<()> {
-    let serve =
-        format!("openssl s_server -www -accept 127.0.0.1:7443 -cert {PKI}/apiserver.crt -key {PKI}/apiserver.key");
-    master.ok(&format!("systemd-run --property=RuntimeMaxSec=120 {serve}"))?;
-    let ask = format!("curl -sf --cacert {PKI}/ca.crt --connect-to ::127.0.0.1:7443 {SERVER}");
-    crate::support::prints(master, &format!("{ask} | grep -om1 s_server"), "s_server")
+/// Another program with `PAIR.crt` and `PAIR.key` passes for `url` with a client that trusts `trusted`.
+fn poses(node: &Node, pair: &str, trusted: &str, url: &str) -> Result<()> {
+    let serve = format!("openssl s_server -www -accept 127.0.0.1:7443 -cert {pair}.crt -key {pair}.key");
+    node.ok(&format!("systemd-run --property=RuntimeMaxSec=120 {serve}"))?;
+    let ask = format!("curl -sf --cacert {trusted} --connect-to ::127.0.0.1:7443 {url}");
+    crate::support::prints(node, &format!("{ask} | grep -om1 s_server"), "s_server")
+}
+
+fn the_kubelets_keys(master: &Node, worker: &Node) -> Result<()> {
+    let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";
+    let credentials = format!("{} --client-certificate {pem} --client-key {pem}", nobody());
+    assert_eq!(who(worker, &credentials)?, "system:node:w1");
+    let read = format!("kubectl {credentials} get secret sample -o name");
+    let refusal = worker.sh(&read)?;
+    ensure!(refusal.stderr.contains("Forbidden"), "{refusal}");
+    let spec = r#"{"spec": {"nodeName": "w1", "volumes": [{"name": "it", "secret": {"secretName": "sample"}}]}}"#;
+    master.ok(&format!("kubectl run reader --image lab.test/busybox:1 --restart Never --overrides '{spec}'"))?;
+    crate::support::prints(worker, &read, "secret/sample")?;
+
+    let pair = "/var/lib/kubelet/pki/kubelet";
+    poses(worker, pair, &format!("{pair}.crt"), "https://w1:10250")?;
+    worker.ok(&format!("openssl x509 -noout -in {pair}.crt; ! openssl verify -CAfile {PKI}/ca.crt {pair}.crt"))?;
+    assert_eq!(master.ok("kubectl get --raw /api/v1/nodes/w1/proxy/healthz")?, "ok");
+    Ok(())
 }
 
 fn components(master: &Node) -> Result<()> {
