@@ -88,6 +88,11 @@ pub async fn clear_failed_try(run: &Run, node: &Node) -> Result<()> {
     Ok(())
 }
 
+/// Keeps a kubelet that has no files yet from starting before [`start`]: systemd tries it again every few seconds.
+pub async fn hold_back(run: &Run) -> Result<()> {
+    run.apply(Step::Service(Verb::Stop, KUBELET)).await.map(drop)
+}
+
 /// Makes sure that the kubelet runs with its present files. `changed` says that this run has just written one.
 pub async fn start(run: &Run, changed: bool) -> Result<()> {
     let unit = systemd::unit(KUBELET).await?;

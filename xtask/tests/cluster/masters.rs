@@ -49,7 +49,12 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
             let path = format!("/etc/kubernetes/pki/{name}");
             cp3.write(&path, cp1.read(&path)?)?;
         }
-        cp3.ok(&with("kadm", "--control-plane"))?;
+        // Left to systemd, the kubelet would start ahead of etcd, and back off from an API that is not there.
+        cp3.ok("systemctl restart kubelet")?;
+        let said = cp3.ok(&with("kadm", "--control-plane 2>&1"))?;
+        for step in ["[kubelet-start] stopped kubelet", "[etcd] restarted kubelet"] {
+            ensure!(said.contains(step), "{said}");
+        }
         assert_eq!(members(&cp3)?, json!([["cp1", "cp2", "cp3"], []]));
         w1.ok(&with("kadm", ""))?;
         w1.ok("grep 'server: .*10.77.0.11:6443' /etc/kubernetes/kubelet.conf; ! systemctl is-active kadm-agent")?;

@@ -124,26 +124,7 @@ impl Newcomer<'_> {
                 let plan = std::mem::take(&mut self.credentials.borrow_mut()[usize::from(work == Work::Kubeconfigs)]);
                 run.apply(plan).await.map(drop)
             }
-            Work::StartKubelet => {
-                run.apply(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Master)?).await?;
-                run.apply(self.request.serving_key.plan(&run.files, cluster, node, now())?).await?;
-                run.apply(kubelet::master_files(master)?).await?;
-                run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
-                if self.specs.is_some()
-                    && !self.is_balanced
-                    && self.request.whole
-                    && !KnownGood::exists(&run.files, Component::ApiServer)
-                {
-                    if self.stored.is_some() {
-                        // It has nothing to serve yet.
-                        kadm_agent::install::stop_if_outdated(run).await?;
-                    }
-                    self.queue.set(kadm_agent::install::ahead_of_the_api(run, master, now()).await?);
-                }
-                // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
-                let waits = self.request.has(Work::JoinEtcd) && master.own_etcd().is_some();
-                if waits { Ok(()) } else { kubelet::start(run, false).await }
-            }
+            Work::StartKubelet => self.prepare_kubelet().await,
             Work::JoinEtcd if master.own_etcd().is_some() => member.join_etcd(members().await?).await,
             Work::Manifests => match &self.specs {
                 Some(specs) => {
@@ -170,6 +151,32 @@ impl Newcomer<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    async fn prepare_kubelet(&self) -> Result<()> {
+        let (run, master) = (self.run, &self.record.master);
+        let (cluster, node) = (&master.cluster, &master.node);
+        // A kubelet backs off from an API that is not there, so it starts only once etcd has a place for it.
+        let waits = self.request.has(Work::JoinEtcd) && master.own_etcd().is_some();
+        let has_door = self.specs.is_some()
+            && !self.is_balanced
+            && self.request.whole
+            && !KnownGood::exists(&run.files, Component::ApiServer);
+        if waits && !has_door && self.stored.is_none() {
+            kubelet::hold_back(run).await?;
+        }
+        run.apply(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Master)?).await?;
+        run.apply(self.request.serving_key.plan(&run.files, cluster, node, now())?).await?;
+        run.apply(kubelet::master_files(master)?).await?;
+        run.apply(kubelet::rotation(&run.files, cluster, node)?).await?;
+        if has_door {
+            if self.stored.is_some() {
+                // It has nothing to serve yet.
+                kadm_agent::install::stop_if_outdated(run).await?;
+            }
+            self.queue.set(kadm_agent::install::ahead_of_the_api(run, master, now()).await?);
+        }
+        if waits { Ok(()) } else { kubelet::start(run, false).await }
     }
 
     async fn preflight(&self) -> Result<()> {
