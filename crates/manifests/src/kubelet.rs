@@ -89,8 +89,10 @@ pub async fn clear_failed_try(run: &Run, node: &Node) -> Result<()> {
 }
 
 /// Keeps a kubelet that has no files yet from starting before [`start`]: systemd tries it again every few seconds.
+/// One that has them may be at work, and is left alone, since the run can still fail before it gets to [`start`].
 pub async fn hold_back(run: &Run) -> Result<()> {
-    run.apply(Step::Service(Verb::Stop, KUBELET)).await.map(drop)
+    let is_new = !run.files.exists(layout::KUBELET_CONFIG);
+    run.apply(Plan::from_iter(is_new.then_some(Step::Service(Verb::Stop, KUBELET)))).await.map(drop)
 }
 
 /// Makes sure that the kubelet runs with its present files. `changed` says that this run has just written one.

@@ -51,6 +51,12 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
         }
         // Left to systemd, the kubelet would start ahead of etcd, and back off from an API that is not there.
         cp3.ok("systemctl restart kubelet")?;
+        let would_stop =
+            || cp3.ok(&with("kadm", "--control-plane --dry-run 2>&1")).map(|it| it.contains("stop kubelet"));
+        cp3.ok("mkdir -p /var/lib/kubelet; touch /var/lib/kubelet/config.yaml")?;
+        ensure!(!would_stop()?, "a kubelet that has a configuration may be at work");
+        cp3.ok("rm /var/lib/kubelet/config.yaml")?;
+        ensure!(would_stop()?);
         let said = cp3.ok(&with("kadm", "--control-plane 2>&1"))?;
         for step in ["[kubelet-start] stopped kubelet", "[etcd] restarted kubelet"] {
             ensure!(said.contains(step), "{said}");

@@ -162,7 +162,7 @@ impl Newcomer<'_> {
             && !self.is_balanced
             && self.request.whole
             && !KnownGood::exists(&run.files, Component::ApiServer);
-        if waits && !has_door && self.stored.is_none() {
+        if waits && !has_door {
             kubelet::hold_back(run).await?;
         }
         run.apply(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Master)?).await?;
