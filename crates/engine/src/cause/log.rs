@@ -54,7 +54,7 @@ fn mentions(lines: &[String], marks: &[&str]) -> bool {
     lines.iter().any(|line| marks.iter().any(|mark| line.contains(mark)))
 }
 
-/// Whether a component died only because another was not there yet, or its forerunner had not left.
+/// Whether a component died only because another was not there yet or went away, or its forerunner had not left.
 pub fn is_passing(lines: &[String]) -> bool {
     let marks = [
         "connection refused",
@@ -63,9 +63,18 @@ pub fn is_passing(lines: &[String]) -> bool {
         "leaderelection lost",
         "Leaderelection lost",
         "i/o timeout",
+        "connection reset by peer",
+        "write: broken pipe",
+        "use of closed network connection",
+        "TLS handshake timeout",
+        "http2: client connection lost",
+        "http2: server sent GOAWAY",
+        "unexpected error when reading response body",
         KUBELET_NOT_SYNCED,
     ];
-    mentions(lines, &marks)
+    // A file that ends too soon gives the same word, but has no URL before it.
+    let is_cut_off = |line: &String| line.split_once("\"https://").is_some_and(|(_, rest)| rest.contains(" EOF"));
+    mentions(lines, &marks) || lines.iter().any(is_cut_off)
 }
 
 pub fn remedy(files: &Files, pod: &Pod, lines: &[String]) -> String {
@@ -163,5 +172,19 @@ mod tests {
         ];
         assert_eq!(log(&klog), ["\"command failed\" err=\"bad\""]);
         assert_eq!(log(&["é", "", "last words"]), ["é", "last words"]);
+    }
+
+    #[test]
+    fn a_dropped_connection_passes_and_a_short_file_does_not() {
+        let request = r#"Post "https://10.77.0.11:6443/api/v1/namespaces/kube-system/serviceaccounts""#;
+        for end in
+            ["unexpected EOF", "EOF", "read tcp: read: connection reset by peer", "http2: client connection lost"]
+        {
+            let line = format!("{request}: {end}");
+            assert!(is_passing(&[format!("\"command failed\" err={line:?}")]), "{line}");
+            assert!(is_passing(&[line]), "{end}");
+        }
+        assert!(!is_passing(&[format!("{request}: tls: failed to verify certificate")]));
+        assert!(!is_passing(&[r#"error loading config file "/etc/kubernetes/scheduler.conf": unexpected EOF"#.into()]));
     }
 }
