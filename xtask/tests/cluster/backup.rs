@@ -5,8 +5,6 @@ use xtask::{eventually, lab};
 
 use crate::support::*;
 
-const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
-
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
@@ -26,8 +24,13 @@ fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
     master.ok(
         "head -c -1 backup.db >short.db; cp backup.tar bent.tar; printf x | dd of=bent.tar bs=1 seek=9000 conv=notrunc",
     )?;
+    master.ok("gzip -k backup.db; tar cf foreign.tar backup.db")?;
+    master.ok("mkdir again; tar xf backup.tar -C again; tar cf again.tar -C again .")?;
     settled(&master)?;
     for (command, words) in [
+        ("kadm etcd restore backup.db.gz --force", "unpack it first, with gunzip"),
+        ("kadm etcd restore foreign.tar --force", "unpack it with tar"),
+        ("echo no | kadm etcd restore again.tar", "the answer was not yes"),
         ("kadm etcd restore short.db --force", "short.db is damaged"),
         ("kadm etcd restore bent.tar --force", "checksum does not match"),
         ("kadm etcd restore other.db --force", "another cluster's"),

@@ -18,6 +18,7 @@ pub const CONTROLLER_MANAGER: &str = "deployment/self-hosted-kube-controller-man
 pub const SCHEDULER: &str = "deployment/self-hosted-kube-scheduler";
 pub const WORKLOADS: [&str; 3] = [API_SERVER, CONTROLLER_MANAGER, SCHEDULER];
 pub const STATIC_MANIFESTS: &str = "etcd.yaml\nkube-apiserver.yaml\nkube-controller-manager.yaml\nkube-scheduler.yaml";
+pub const ETCDCTL: &str = "etcdctl --cacert /etc/kubernetes/pki/etcd/ca.crt --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key";
 /// Where a worker's local proxy listens.
 pub const PROXY: Ipv4Addr = Ipv4Addr::new(127, 0, 64, 43);
 /// How soon a failure must be named.

@@ -21,12 +21,19 @@ const MAX_KIT: u64 = 64 << 20;
 const SECTOR: u64 = 512;
 /// Each namespace has a ConfigMap with the CA in it, described with these words.
 const CA_IS_READABLE: &[u8] = b"Contains a CA bundle that can be used to verify the kube-apiserver";
+/// How a compressed file starts, and what unpacks it. A snapshot starts with zeros.
+const COMPRESSED: [(&[u8], &str); 5] = [
+    (b"\x1f\x8b", "gunzip"),
+    (b"PK\x03\x04", "unzip"),
+    (b"\xfd7zXZ\0", "unxz"),
+    (b"\x28\xb5\x2f\xfd", "unzstd"),
+    (b"BZh", "bunzip2"),
+];
 
 /// A file whose checksums hold.
 pub struct Backup {
     file: File,
-    /// Where the snapshot starts in the file, and its length.
-    span: (u64, u64),
+    span: Span,
     pub kit: Option<Kit>,
     /// Whether the data holds the CA that was asked about. None when ConfigMaps are encrypted, so that it cannot be told.
     pub holds_ca: Option<bool>,
@@ -51,22 +58,29 @@ fn damaged(reason: &str) -> io::Error {
     io::Error::other(reason.to_owned())
 }
 
-/// Where the snapshot is in an archive, and the text of its kit.
-fn unpack(file: &mut File) -> io::Result<((u64, u64), Vec<u8>)> {
+/// Where a snapshot starts in a file, and its length.
+type Span = (u64, u64);
+
+/// Where the snapshot is in an archive, and the text of its kit. None when the archive has neither the kit nor its sum.
+fn unpack(file: &mut File) -> io::Result<Option<(Span, Vec<u8>)>> {
     let (mut span, mut kit, mut sum) = (None, Vec::new(), Vec::new());
     for entry in Archive::new(file).entries_with_seek()? {
         let entry = entry?;
-        match entry.path()?.to_str().unwrap_or_default() {
+        // An archive that was packed again with `tar -c .` has that before each name.
+        match entry.path()?.to_str().unwrap_or_default().trim_start_matches("./") {
             DATABASE => span = Some((entry.raw_file_position(), entry.size())),
             KIT => drop(entry.take(MAX_KIT).read_to_end(&mut kit)?),
             KIT_DIGEST => drop(entry.take(SECTOR).read_to_end(&mut sum)?),
             _ => {}
         }
     }
+    if kit.is_empty() && sum.is_empty() {
+        return Ok(None);
+    }
     if hex(digest(&SHA256, &kit).as_ref()).as_bytes() != sum {
         return Err(damaged("the checksum of its keys does not match"));
     }
-    Ok((span.ok_or_else(|| damaged("it holds no snapshot"))?, kit))
+    Ok(Some((span.ok_or_else(|| damaged("it holds no snapshot"))?, kit)))
 }
 
 /// Checks a snapshot's checksum, and says which of `needles` it holds.
@@ -94,22 +108,25 @@ fn scan<const N: usize>(mut snapshot: impl Read, length: u64, needles: [&[u8]; N
 impl Backup {
     /// Reads all of the file. `ca` is a certificate to look for, as PEM.
     pub fn read(name: &str, mut file: File, ca: Option<&str>) -> Result<Self> {
-        let mut check = || {
-            let mut head = Vec::new();
-            (&mut file).take(SECTOR).read_to_end(&mut head)?;
-            file.rewind()?;
-            let (span, kit) = match head.get(257..262) {
-                Some(b"ustar") => unpack(&mut file).map(|(span, kit)| (span, Some(kit)))?,
-                _ => ((0, file.metadata()?.len()), None),
-            };
-            file.seek(SeekFrom::Start(span.0))?;
-            // One line of its signature does, and is the same whatever ends the lines.
-            let line = ca.and_then(|pem| pem.lines().rfind(|line| line.len() == 64)).unwrap_or_default();
-            let [holds, is_readable] = scan(&mut file, span.1, [line.as_bytes(), CA_IS_READABLE])?;
-            io::Result::Ok((span, kit, (holds || is_readable).then_some(holds)))
-        };
         let refusal = |cause| Error::input(format!("{name} is damaged: {cause}")).remedy("use another snapshot");
-        let (span, kit, holds_ca) = check().map_err(refusal)?;
+        let mut head = Vec::new();
+        (&mut file).take(SECTOR).read_to_end(&mut head).and_then(|_| file.rewind()).map_err(refusal)?;
+        let (span, kit) = if head.get(257..262) == Some(b"ustar") {
+            let (span, kit) = unpack(&mut file).map_err(refusal)?.ok_or_else(|| {
+                Error::input(format!("{name} is an archive without {KIT}: it was cut short, or kadm did not make it"))
+                    .remedy("unpack it with tar, and name the snapshot that it holds")
+            })?;
+            (span, Some(kit))
+        } else if let Some((_, tool)) = COMPRESSED.iter().find(|(start, _)| head.starts_with(start)) {
+            return Err(Error::input(format!("{name} is compressed")).remedy(format!("unpack it first, with {tool}")));
+        } else {
+            ((0, file.metadata().map_err(refusal)?.len()), None)
+        };
+        file.seek(SeekFrom::Start(span.0)).map_err(refusal)?;
+        // One line of its signature does, and is the same whatever ends the lines.
+        let line = ca.and_then(|pem| pem.lines().rfind(|line| line.len() == 64)).unwrap_or_default();
+        let [holds, is_readable] = scan(&mut file, span.1, [line.as_bytes(), CA_IS_READABLE]).map_err(refusal)?;
+        let holds_ca = (holds || is_readable).then_some(holds);
         Ok(Self { file, span, kit: kit.map(|text| stored::decode(name, &text)).transpose()?, holds_ca })
     }
 
