@@ -60,6 +60,29 @@ fn reads_the_secret(master: &Node) -> Result<()> {
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn the_encryption_key_alone_opens_a_secret_from_etcd() -> Result<()> {
+    const KEY: &str = "/etc/kubernetes/kadm/encryption.yaml";
+    const ENTRY: &str = "/registry/secrets/default/probe";
+    let lab = lab!()?;
+    let [owner, other] = lab.add_nodes(["cp1", "cp2"])?;
+    for node in [&owner, &other] {
+        node.ok(&format!("{STATIC_INIT} --profile hardened"))?;
+    }
+    owner.ok(&format!("kubectl create secret generic probe --from-literal=it={SECRET}"))?;
+    let sealed = owner.ok(&format!("{ETCDCTL} get {ENTRY} -w json | jq -r '.kvs[0].value'"))?;
+
+    // Its own Secrets would not open with the other key.
+    other.ok(&format!("kubectl delete secrets -A --all; echo {sealed} | base64 -d | {ETCDCTL} put {ENTRY}"))?;
+    let refusal = other.sh("kubectl get secret probe")?;
+    ensure!(refusal.stderr.contains("Internal"), "{refusal}");
+
+    other.write(KEY, owner.read_bytes(KEY)?)?;
+    other.ok("kill -9 $(pgrep -x kube-apiserver)")?;
+    reads_the_secret(&other)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn joins_the_handover_an_upgrade_and_restores_work_under_it() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use xtask::{Counter, Lab, Node, eventually, lab, registry, start_inventory};
 
-use crate::{as_planned, hardened, support::*};
+use crate::{as_planned, hardened, security, support::*};
 
 const FILE: &str = "--inventory cluster.yml";
 
@@ -65,6 +65,7 @@ fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
     assert_eq!(system(&master, "get service kube-dns -o jsonpath={.spec.clusterIP}")?, "10.43.0.53");
     pods_connect(&master, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
     hardened::check_effects(&master, &worker)?;
+    security::wider_agent(&master)?;
 
     for node in [&master, &worker] {
         said += &node.ok(&format!("journalctl -o cat; cat /var/lib/kadm/node.json; kadm plan {FILE} -o json"))?;

@@ -5,6 +5,9 @@ use xtask::{Node, lab};
 
 use crate::{secrets::bearer, support::*};
 
+const AGENT: &str = "--kubeconfig /var/lib/kadm/agent.conf";
+const WIDER_AGENT: &str = "The same, with an inventory's labels and `serverTLSBootstrap`";
+
 /// The cells of each row of the table under a heading.
 fn table(heading: &str) -> Vec<Vec<&'static str>> {
     let lines = include_str!("../../../docs/security.md").lines().skip_while(|line| *line != format!("## {heading}"));
@@ -34,7 +37,7 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
     let for_service = master.ok("kubectl -n kube-system create token kube-discovery")?;
 
     let rows = table("Identities");
-    assert_eq!(rows.len(), 6);
+    assert_eq!(rows.len(), 7);
     for row in rows {
         let (node, credentials) = match row[0] {
             // An anonymous user may not ask what it may do.
@@ -42,30 +45,42 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
             "A worker's token" => (worker, bearer(&for_worker)),
             "A master's token" => (worker, bearer(&for_master)),
             "A worker's kubelet and agent" => (worker, "--kubeconfig /etc/kubernetes/kubelet.conf".into()),
-            "A master's agent" => (master, "--kubeconfig /var/lib/kadm/agent.conf".into()),
+            "A master's agent" => (master, AGENT.into()),
+            // It takes another cluster: see `wider_agent`.
+            WIDER_AGENT => continue,
             "The discovery service" => (worker, bearer(&for_service)),
             other => anyhow::bail!("the test has no credentials for {other}"),
         };
-        for (cell, is_allowed) in [(row[1], true), (row[2], false)] {
-            for question in
-                cell.split('`').skip(1).step_by(2).map(|it| it.replace("-ID", &format!("-{}", &for_master[..6])))
-            {
-                let answer = match credentials.is_empty() {
-                    true => anonymous_may(node, &question)?,
-                    false => match node.sh(&format!("kubectl {credentials} auth can-i {question}"))? {
-                        said if said.stdout.starts_with("yes") => true,
-                        said if said.stdout.starts_with("no") => false,
-                        said => anyhow::bail!("{}, `{question}`: {said}", row[0]),
-                    },
-                };
-                ensure!(answer == is_allowed, "{}: `{question}` is {answer}", row[0]);
-            }
-        }
+        rights(node, &credentials, &row, &for_master[..6])?;
     }
     // The node authorizer knows of no pod on this node.
     let ask = "kubectl --as system:node:new --as-group system:nodes -n kube-system auth can-i list";
     let answers = format!("for name in kube-proxy kube-root-ca.crt coredns; do {ask} cm/$name | cut -c1 || true; done");
     assert_eq!(master.ok(&answers)?, "y\ny\nn");
+    Ok(())
+}
+
+/// Checks the agent of a hardened master that was made from an inventory.
+pub fn wider_agent(master: &Node) -> Result<()> {
+    let row = table("Identities").into_iter().find(|row| row[0] == WIDER_AGENT).context("the docs lack the row")?;
+    rights(master, AGENT, &row, "")
+}
+
+/// Asks each question in a row of the table of identities.
+fn rights(node: &Node, credentials: &str, row: &[&str], token_id: &str) -> Result<()> {
+    for (cell, is_allowed) in [(row[1], true), (row[2], false)] {
+        for question in cell.split('`').skip(1).step_by(2).map(|it| it.replace("-ID", &format!("-{token_id}"))) {
+            let answer = match credentials.is_empty() {
+                true => anonymous_may(node, &question)?,
+                false => match node.sh(&format!("kubectl {credentials} auth can-i {question}"))? {
+                    said if said.stdout.starts_with("yes") => true,
+                    said if said.stdout.starts_with("no") => false,
+                    said => anyhow::bail!("{}, `{question}`: {said}", row[0]),
+                },
+            };
+            ensure!(answer == is_allowed, "{}: `{question}` is {answer}", row[0]);
+        }
+    }
     Ok(())
 }
 

@@ -24,8 +24,8 @@ enum Blow {
     PowerCut,
 }
 
-/// Stops `command` after its `step`-th change and runs it again. It gives false when the command has fewer steps.
-fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
+/// Stops `command` after its `step`-th change. It gives false when the command has fewer steps, and has succeeded.
+fn strike(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
     node.ok("rm -f pid")?;
     // A debug build stops itself there, so that the blow lands at exactly that step.
     let mut running = node.spawn(&format!("KADM_FREEZE_AFTER={step} {command} >log 2>&1 & echo $! >pid; wait $!"))?;
@@ -38,14 +38,22 @@ fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool
             Blow::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(drop)?,
             Blow::PowerCut => node.power_off().and_then(|()| node.power_on())?,
         }
+    } else {
+        ensure!(running.wait()?.status.success(), "{}", node.read("/root/log")?);
+    }
+    Ok(frozen)
+}
+
+/// Strikes a master's `command`, runs it again and checks the cluster. It gives false when the command has fewer steps.
+fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
+    let frozen = strike(node, command, step, blow)?;
+    if frozen {
         if command != STATIC_INIT && command != FIRST_INIT {
             eventually("the API to serve with no one's help", MINUTE, || {
                 node.ok("kubectl get --raw /readyz --request-timeout=2s")
             })?;
         }
         node.ok(command)?;
-    } else {
-        ensure!(running.wait()?.status.success(), "{}", node.read("/root/log")?);
     }
     check(node, [PIVOT, INIT, FIRST_INIT].contains(&command))?;
     Ok(frozen)
@@ -63,12 +71,17 @@ fn check(node: &Node, self_hosted: bool) -> Result<()> {
     schedules(node)
 }
 
+/// Each step, and the blow that it gets.
+fn steps() -> impl Iterator<Item = (usize, Blow)> {
+    let first = std::env::var("KADM_SWEEP_FROM").ok().and_then(|step| step.parse().ok()).unwrap_or(1);
+    (first..MOST_STEPS).map(|step| (step, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]))
+}
+
 /// Strikes at each step of `commands` in turn, until none of them has another.
 fn sweep(node: &Node, commands: &[&str], between: &str) -> Result<usize> {
-    let first = std::env::var("KADM_SWEEP_FROM").ok().and_then(|step| step.parse().ok()).unwrap_or(1);
     let mut blows = 0;
-    for step in first..MOST_STEPS {
-        let (before, blow) = (blows, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]);
+    for (step, blow) in steps() {
+        let before = blows;
         for command in commands {
             // On a static master `init` is the pivot too, so the two take turns.
             let command = if *command == PIVOT && step % 4 < 2 { INIT } else { command };
@@ -117,6 +130,31 @@ fn each_step_of_a_master_that_starts_as_standbys() -> Result<()> {
     println!("{blows} blows in all");
     ensure!(blows >= 10, "{blows}");
     Ok(())
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn each_step_of_a_workers_join() -> Result<()> {
+    // The command is printed, so the token stays in a file.
+    const JOIN: &str = "kadm join --token $(cat string)";
+    let lab = lab!()?;
+    let (master, worker) = (node(&lab, "cp1")?, lab.add_node("w1")?);
+    master.ok(STATIC_INIT)?;
+    worker.write("/root/string", master.ok("kadm token create --print-join-command | awk '{print $NF}'")?)?;
+    for (step, blow) in steps() {
+        if !strike(&worker, JOIN, step, blow)? {
+            println!("it has {} steps", step - 1);
+            ensure!(step > 5, "{step}");
+            return Ok(());
+        }
+        worker.ok(JOIN)?;
+        master.ok("kubectl wait --for=condition=Ready --timeout=60s node/w1")?;
+        // It takes the kubelet's identity, kube-proxy's pod and its rules.
+        prints(&worker, "curl -sk --max-time 2 https://10.96.0.1/readyz", "ok")?;
+        worker.ok("kadm status; kadm reset --force")?;
+        master.ok("kubectl delete node w1")?;
+    }
+    anyhow::bail!("`join` still had more steps after {MOST_STEPS}")
 }
 
 #[test]
