@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, thread, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use xtask::{Node, eventually, lab};
+use xtask::{Node, Version, eventually, lab};
 
 use crate::support::*;
 
@@ -170,4 +170,35 @@ fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
     let (expected, found) = (expected?, found?);
     ensure!(expected.contains("self-hosted-kube-scheduler"));
     same(&expected, &found)
+}
+
+#[test]
+#[ignore = "it is long; `cargo xtask sweep` runs it"]
+fn the_readmes_commands_need_no_file() -> Result<()> {
+    // This release's own etcd is a 3.5, like the lab's.
+    let lab = lab!(Version::V1_33)?;
+    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    [&master, &worker].into_iter().try_for_each(Node::leave_pod_network_to_kadm)?;
+    master.ok(
+        "tag='ctr -n k8s.io images'; $tag tag $($tag ls -q | grep /etcd:) $(kadm config images list | grep /etcd:)",
+    )?;
+
+    let commands = block(include_str!("../../../README.md"), "On real machines")?;
+    let line = |start: &str| {
+        let found = commands.lines().find(|line| line.starts_with(start));
+        found.and_then(|line| line.split('#').next()).with_context(|| format!("the README lacks `{start}`"))
+    };
+    // With its defaults kube-proxy would resize a table that the whole machine shares.
+    let printed = master.ok(&format!("{} --skip-phases addon 2>&1", line("kadm init")?))?;
+    let join = printed.lines().map(str::trim).find(|line| line.starts_with("kadm join --token kadm1."));
+    worker.ok(join.context("`init` printed no join command")?)?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=120s node/cp1 node/w1")?;
+    settled(&master)?;
+    master.ok(&format!("{}\n{}", line("export")?, line("kadm status")?))?;
+
+    master.ok("kubectl run far --image lab.test/busybox:1 -- httpd -f -p 8080")?;
+    master.ok("kubectl wait --for=condition=Ready --timeout=60s pod/far")?;
+    assert_eq!(master.ok("kubectl get pod far -o jsonpath={.spec.nodeName}")?, "w1");
+    let address = master.ok("kubectl get pod far -o jsonpath={.status.podIP}")?;
+    prints(&master, &format!("curl -s --max-time 2 -o /dev/null -w '%{{http_code}}' {address}:8080/none"), "404")
 }
