@@ -24,10 +24,11 @@ fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
     master.ok(
         "head -c -1 backup.db >short.db; cp backup.tar bent.tar; printf x | dd of=bent.tar bs=1 seek=9000 conv=notrunc",
     )?;
-    master.ok("gzip -k backup.db; tar cf foreign.tar backup.db")?;
+    master.ok("head -c 99999 backup.tar >short.tar; gzip -k backup.db; tar cf foreign.tar backup.db")?;
     master.ok("mkdir again; tar xf backup.tar -C again; tar cf again.tar -C again .")?;
     settled(&master)?;
     for (command, words) in [
+        ("kadm etcd restore short.tar --force", "short.tar is damaged: it was cut short"),
         ("kadm etcd restore backup.db.gz --force", "unpack it first, with gunzip"),
         ("kadm etcd restore foreign.tar --force", "unpack it with tar"),
         ("echo no | kadm etcd restore again.tar", "the answer was not yes"),

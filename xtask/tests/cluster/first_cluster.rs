@@ -174,7 +174,7 @@ fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn the_readmes_commands_need_no_file() -> Result<()> {
+fn the_readmes_commands_need_no_file_up_to_the_addons() -> Result<()> {
     // This release's own etcd is a 3.5, like the lab's.
     let lab = lab!(Version::V1_33)?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;

@@ -1,6 +1,7 @@
 //! The claims of `docs/security.md`. Its tables are read from the page itself.
 
 use anyhow::{Context, Result, ensure};
+use serde_json::json;
 use xtask::{Node, lab};
 
 use crate::{secrets::bearer, support::*};
@@ -63,6 +64,15 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
 /// Checks the agent of a hardened master that was made from an inventory.
 pub fn wider_agent(master: &Node) -> Result<()> {
     let row = table("Identities").into_iter().find(|row| row[0] == WIDER_AGENT).context("the docs lack the row")?;
+    // `kubectl auth can-i` cannot ask about a signer.
+    for signer in ["kubelet-serving", "kube-apiserver-client", "kube-apiserver-client-kubelet"] {
+        let name = format!("kubernetes.io/{signer}");
+        let asked = json!({"group": "certificates.k8s.io", "resource": "signers", "verb": "approve", "name": name});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": asked}});
+        let ask =
+            format!("echo '{review}' | kubectl {AGENT} create --validate=false -f - -o json | jq .status.allowed");
+        assert_eq!(master.ok(&ask)?, (signer == "kubelet-serving").to_string(), "{signer}");
+    }
     rights(master, AGENT, &row, "")
 }
 

@@ -137,21 +137,25 @@ fn each_step_of_a_master_that_starts_as_standbys() -> Result<()> {
 fn each_step_of_a_workers_join() -> Result<()> {
     // The command is printed, so the token stays in a file.
     const JOIN: &str = "kadm join --token $(cat string)";
+    // It takes the kubelet's identity, kube-proxy's pod and its rules.
+    const ASK: &str = "curl -sk --max-time 2 https://10.96.0.1/readyz";
     let lab = lab!()?;
     let (master, worker) = (node(&lab, "cp1")?, lab.add_node("w1")?);
     master.ok(STATIC_INIT)?;
     worker.write("/root/string", master.ok("kadm token create --print-join-command | awk '{print $NF}'")?)?;
-    for (step, blow) in steps() {
+    for (blows, (step, blow)) in steps().enumerate() {
+        worker.ok(&format!("! {ASK}"))?;
         if !strike(&worker, JOIN, step, blow)? {
-            println!("it has {} steps", step - 1);
-            ensure!(step > 5, "{step}");
+            println!("{blows} blows in all");
+            ensure!(blows >= 10, "{blows}");
             return Ok(());
         }
         worker.ok(JOIN)?;
         master.ok("kubectl wait --for=condition=Ready --timeout=60s node/w1")?;
-        // It takes the kubelet's identity, kube-proxy's pod and its rules.
-        prints(&worker, "curl -sk --max-time 2 https://10.96.0.1/readyz", "ok")?;
-        worker.ok("kadm status; kadm reset --force")?;
+        prints(&worker, ASK, "ok")?;
+        // A reset leaves kube-proxy's rules, and a reboot does not.
+        worker.ok("kadm status; kadm reset --force; sync")?;
+        worker.power_off().and_then(|()| worker.power_on())?;
         master.ok("kubectl delete node w1")?;
     }
     anyhow::bail!("`join` still had more steps after {MOST_STEPS}")

@@ -64,8 +64,12 @@ type Span = (u64, u64);
 /// Where the snapshot is in an archive, and the text of its kit. None when the archive has neither the kit nor its sum.
 fn unpack(file: &mut File) -> io::Result<Option<(Span, Vec<u8>)>> {
     let (mut span, mut kit, mut sum) = (None, Vec::new(), Vec::new());
+    let length = file.metadata()?.len();
     for entry in Archive::new(file).entries_with_seek()? {
         let entry = entry?;
+        if entry.raw_file_position().saturating_add(entry.size()) > length {
+            return Err(damaged("it was cut short"));
+        }
         // An archive that was packed again with `tar -c .` has that before each name.
         match entry.path()?.to_str().unwrap_or_default().trim_start_matches("./") {
             DATABASE => span = Some((entry.raw_file_position(), entry.size())),
