@@ -14,7 +14,10 @@ mod wait;
 mod workspace;
 
 pub use counter::{Counter, Failure, Report};
-pub use lab::{Lab, Node, NodeName, ProxyMode, Version, cluster_config, registry, start_inventory};
+pub use lab::{
+    Containerd, Lab, Machine, Node, NodeName, OtherEtcd, ProxyMode, Version, cluster_config, give_default_proxy_mode,
+    has_kvm, registry, start_inventory,
+};
 pub use process::{Child, Output};
 pub use wait::eventually;
 pub use workspace::{Workspace, cargo};

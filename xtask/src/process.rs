@@ -25,6 +25,11 @@ pub fn run(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// `word` as a shell reads it back.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
+}
+
 /// How a command ended, and what it printed.
 #[derive(Clone, Debug)]
 pub struct Output {

@@ -29,7 +29,7 @@ fn a_node_runs_scripts_and_keeps_files() -> Result<()> {
     assert_eq!((output.status.code(), output.stdout.as_str(), output.stderr.as_str()), (Some(3), "out\n", "err\n"));
     assert!(node.ok("echo $((6 * 7)) >&2; false").unwrap_err().to_string().contains("42"));
     assert!(node.spawn("sleep 1000")?.wait_for(Duration::from_millis(300)).is_err());
-    eventually("the late script to be gone", MINUTE, || node.ok("! pgrep -x sleep"))?;
+    eventually("the late script to be gone", MINUTE, || node.ok("not pgrep -x sleep"))?;
 
     let bytes: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     node.write("/srv/it's new/file", &bytes)?;
@@ -49,7 +49,7 @@ fn a_power_cut_keeps_the_disk_and_a_partition_stops_packets() -> Result<()> {
     assert!(master.sh("true").is_err());
     assert!(!worker.sh(&ping)?.status.success());
     master.power_on()?;
-    master.ok("test -e /etc/kept; test -e /var/kept; test ! -e /run/lost; ! pgrep -x sleep")?;
+    master.ok("test -e /etc/kept; test -e /var/kept; test ! -e /run/lost; not pgrep -x sleep")?;
     eventually("an answer after the power cut", MINUTE, || worker.ok(&ping))?;
 
     master.partition()?;
@@ -145,6 +145,7 @@ fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
 }
 
 fn kubeadm_cluster(master: &Node, worker: &Node) -> Result<()> {
+    [master, worker].into_iter().try_for_each(Node::prepare_for_kubeadm)?;
     master.ok("kubeadm init --config /root/cluster.yaml")?;
     worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1").map(drop)

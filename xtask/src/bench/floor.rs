@@ -11,6 +11,7 @@ const MANIFESTS: &str = "/etc/kubernetes/manifests";
 
 /// The time from the kubelet's start to a request that is answered at the Service's address.
 pub fn measure(master: &Node) -> Result<Duration> {
+    master.prepare_for_kubeadm()?;
     master.ok(&format!(
         "phase() {{ kubeadm init phase \"$@\" --config {PATH}; }}
          phase certs all; phase kubeconfig all; phase kubelet-start

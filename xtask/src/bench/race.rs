@@ -115,6 +115,7 @@ pub fn cluster(bench: &mut Bench) -> Result<()> {
     let (mut again, mut join, mut power) = (Times::default(), Race::default(), Race::default());
     take_turns(bench, "cluster", Version::default(), |tool, lab| {
         let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+        tool.install(&[&worker])?;
         working_master(tool, &master, "")?;
         if tool == Tool::Kadm {
             again.add(time(|| tool.run(&master, &format!("kadm init --config {PATH}")))?);
@@ -135,6 +136,7 @@ pub fn masters(bench: &mut Bench) -> Result<()> {
         for (index, (name, tool, flags)) in WAYS.into_iter().enumerate() {
             let lab = bench.lab(&format!("masters-{name}-{run}"), Version::default())?;
             let [first, second, third] = lab.add_nodes(["cp1", "cp2", "cp3"])?;
+            tool.install(&[&second, &third])?;
             // kubeadm adds no master without this.
             first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
             working_master(tool, &first, flags)?;

@@ -23,13 +23,19 @@ impl Tool {
         }
     }
 
+    /// Gives kubeadm what its package and its manual would. kadm's time includes doing that itself.
+    pub fn install(self, nodes: &[&Node]) -> Result<()> {
+        nodes.iter().filter(|_| self == Self::Kubeadm).try_for_each(|node| node.prepare_for_kubeadm())
+    }
+
     /// Runs a script, and keeps its output with the node's logs.
     pub fn run(self, node: &Node, script: &str) -> Result<()> {
         let timings = if self == Self::Kadm { " --timings" } else { "" };
-        node.ok(&format!("set -o pipefail; {script}{timings} 2>&1 | systemd-cat -t bench")).map(drop)
+        node.ok(&format!("{script}{timings} 2>&1 | systemd-cat -t bench")).map(drop)
     }
 
     pub fn init(self, master: &Node, flags: &str) -> Result<Laps> {
+        self.install(&[master])?;
         stopwatch::until_served(master, || self.run(master, &format!("{} init --config {PATH} {flags}", self.name())))
     }
 
@@ -39,7 +45,7 @@ impl Tool {
         let script = match self {
             // The lab's CoreDNS is older than kubeadm's Corefile, and would crash for as long as the cluster lives.
             Self::Kubeadm => format!(
-                "if {system} get cm coredns -o yaml | grep -q disable; then
+                "if {system} get cm coredns -o yaml | grep disable; then
                    {system} get cm coredns -o yaml | sed /disable/d | {system} replace -f -
                    {system} delete pod -l k8s-app=kube-dns --wait=false
                  fi"

@@ -1,7 +1,8 @@
 //! A node's life as a process tree.
 //!
 //! [`launch`] starts xtask again for [`isolate`], which joins the node's cgroups and makes its namespaces. In those,
-//! [`become_init`] sets up the network and the mounts and turns into systemd.
+//! [`become_init`] sets up the network and the mounts and turns into systemd. A virtual machine's
+//! [`isolate`] turns into QEMU instead.
 
 use std::{
     convert::Infallible,
@@ -13,7 +14,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, getpid, kill_process, setsid};
 
-use super::{NodeName, cgroup, mounts, network, state::State};
+use super::{NodeName, cgroup, mounts, network, state::State, vm};
 use crate::files;
 
 /// Returns the process that stays on the host as the parent of the node's init.
@@ -29,6 +30,9 @@ pub fn launch(state: &State, name: NodeName) -> Result<Child> {
 pub fn isolate(state: &State, name: NodeName) -> Result<Infallible> {
     setsid().context("cannot detach from the terminal")?;
     cgroup::join_new(state, name)?;
+    if state.node(name).is_vm() {
+        return vm::become_qemu(state, name);
+    }
     let init = state.internal("init");
     let mut command = Command::new("unshare");
     command.args(["--cgroup", "--ipc", "--mount", "--net", "--pid", "--uts", "--propagation=private"]);
@@ -56,11 +60,12 @@ pub fn become_init(state: &State, name: NodeName) -> Result<Infallible> {
     Err(systemd.exec()).context("cannot start systemd")
 }
 
-/// The node's systemd, if it runs. Until then the node's root is still the host's, and nothing may enter it.
-pub fn systemd(state: &State, name: NodeName) -> Option<Pid> {
+/// The node's systemd or QEMU, if it runs. Until then the node's root is still the host's, and nothing may enter it.
+pub fn main_process(state: &State, name: NodeName) -> Option<Pid> {
     let pid = first_process(state, name)?;
     // A process that has died keeps its name until it is reaped, but not its executable.
-    fs::read_link(format!("/proc/{pid}/exe")).ok()?.ends_with("systemd").then_some(pid)
+    let program = fs::read_link(format!("/proc/{pid}/exe")).ok()?;
+    (program.ends_with("systemd") || program.ends_with(vm::QEMU)).then_some(pid)
 }
 
 fn first_process(state: &State, name: NodeName) -> Option<Pid> {

@@ -2,9 +2,9 @@
 
 use std::{convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, process::Command};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
-use super::{NodeName, boot, cgroup, state::State};
+use super::{NodeName, boot, cgroup, state::State, vm};
 
 /// How much of a node a command enters.
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -35,17 +35,29 @@ pub fn command(state: &State, name: NodeName, scope: Scope) -> Command {
 
 pub fn run(state: &State, options: &Options) -> Result<Infallible> {
     let name = options.node;
-    let pid = boot::systemd(state, name).with_context(|| format!("{name} is off; power it on first"))?;
+    let pid = boot::main_process(state, name).with_context(|| format!("{name} is off; power it on first"))?;
     // The command then sees its cgroups as on a real machine, and cannot outlive the node.
     cgroup::join_process(pid)?;
+    let settings = [
+        "/usr/bin/env",
+        "--ignore-environment",
+        "--chdir=/root",
+        "HOME=/root",
+        "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
+        "KUBECONFIG=/etc/kubernetes/admin.conf",
+    ];
+    let terminal = env::var("TERM").map(|term| format!("TERM={term}").into());
+    let words: Vec<_> =
+        settings.map(OsString::from).into_iter().chain(terminal).chain(options.command.clone()).collect();
     let mut command = Command::new("nsenter");
     command.args(["--target", &pid.to_string(), "--net"]);
-    if let Scope::Node = options.scope {
-        command.args(["--cgroup", "--ipc", "--mount", "--pid", "--uts", "--root", "--wd"]);
-        command.args(["/usr/bin/env", "--ignore-environment", "--chdir=/root", "HOME=/root"]);
-        command
-            .args(["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "KUBECONFIG=/etc/kubernetes/admin.conf"]);
-        command.args(env::var("TERM").map(|term| format!("TERM={term}")));
+    match (options.scope, state.node(name).is_vm()) {
+        (Scope::Node, true) => command = vm::ssh(state, name, &words),
+        (Scope::Node, false) => {
+            command.args(["--cgroup", "--ipc", "--mount", "--pid", "--uts", "--root", "--wd"]).args(words);
+        }
+        (Scope::Network, true) => bail!("{name} is a virtual machine, whose network no program of the host can use"),
+        (Scope::Network, false) => drop(command.args(&options.command)),
     }
-    Err(command.args(&options.command).exec()).context("cannot start nsenter")
+    Err(command.exec()).context("cannot start nsenter")
 }

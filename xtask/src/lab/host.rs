@@ -26,16 +26,26 @@ pub fn require_root() -> Result<()> {
 pub fn prepare() -> Result<()> {
     require_root()?;
     ensure!(env::consts::ARCH == "x86_64", "the lab's images are for x86_64, and this is {}", env::consts::ARCH);
-    let missing = TOOLS.iter().filter(|(program, _)| !has(program));
-    let packages: Vec<_> = missing.flat_map(|(_, packages)| packages.iter().copied()).collect();
-    if !packages.is_empty() {
-        let list = packages.join(" ");
-        eprintln!("lab: installing {list}");
-        install(&packages).with_context(|| format!("cannot install {list}; install them and try again"))?;
+    install_missing(&TOOLS)?;
+    // Loading a module changes the whole machine, so that is left to its owner.
+    for (module, sign) in [("nf_conntrack", "netfilter/nf_conntrack_max"), ("br_netfilter", "bridge")] {
+        let is_loaded = std::path::Path::new("/proc/sys/net").join(sign).exists();
+        ensure!(is_loaded, "the lab's nodes share this kernel, which lacks {module}; run `modprobe {module}`");
     }
     run(Command::new("unshare").args(["--mount", "--net", "--pid", "--cgroup", "--fork", "true"]))
         .context("this machine does not let root make namespaces; use a virtual machine or a privileged container")?;
     Ok(())
+}
+
+pub fn install_missing(tools: &[(&str, &[&str])]) -> Result<()> {
+    let missing = tools.iter().filter(|(program, _)| !has(program));
+    let packages: Vec<_> = missing.flat_map(|(_, packages)| packages.iter().copied()).collect();
+    if packages.is_empty() {
+        return Ok(());
+    }
+    let list = packages.join(" ");
+    eprintln!("lab: installing {list}");
+    install(&packages).with_context(|| format!("cannot install {list}; install them and try again"))
 }
 
 pub fn has(program: &str) -> bool {

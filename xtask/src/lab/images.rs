@@ -19,43 +19,20 @@ use super::{
 use crate::{digest::sha256, files, process::run};
 
 /// Raise this when an image changes, so that every cache is built again.
-pub const REVISION: u32 = 2;
+pub const REVISION: u32 = 3;
 
 const LOADER: &str = "/lib64/ld-linux-x86-64.so.2";
 
 /// Writes a release's archives to `out`, from the programs in `bin` and in the nodes' `root`.
 pub fn build(root: &Path, bin: &Path, version: Version, proxy_mode: ProxyMode, out: &Path) -> Result<()> {
     files::create_dir(out)?;
-    let empty = || Image { root, entries: BTreeMap::new(), entrypoint: &[] };
-    // conda-forge's builds use no library, but being position independent they still start through the loader.
-    let component = |name: &str| empty().file(&format!("/usr/local/bin/{name}"), bin.join(name)).debian(&[LOADER]);
-
+    let empty = || Image::empty(root);
     for name in ["kube-apiserver", "kube-controller-manager", "kube-scheduler"] {
-        component(name)?.write(&[format!("registry.k8s.io/{name}:v{version}")], &out.join(name))?;
+        Image::component(root, bin, name)?.write(&[format!("registry.k8s.io/{name}:v{version}")], &out.join(name))?;
     }
-
-    let iptables: &[&str] = match proxy_mode {
-        ProxyMode::Iptables => {
-            &["iptables", "iptables-restore", "iptables-save", "ip6tables", "ip6tables-restore", "ip6tables-save"]
-        }
-        // A configuration that does not name the mode then stops kube-proxy, and cannot harm the host.
-        ProxyMode::Nftables => &[],
-    };
-    component("kube-proxy")?
-        .debian(&["/usr/sbin/conntrack", "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi"])?
-        // Without it nft lists protocols by number, and a restarted kube-proxy deletes its Services as leftovers.
-        .file("/etc/protocols", root.join("etc/protocols"))
-        // iptables opens its extensions at run time, so ldd lists neither them nor the libm that they need.
-        .debian(&["/usr/lib/x86_64-linux-gnu/xtables", "/usr/lib/x86_64-linux-gnu/libm.so.6"])?
-        .links("/usr/sbin", iptables.iter().copied(), "xtables-nft-multi")
-        .write(&[format!("registry.k8s.io/kube-proxy:v{version}")], &out.join("kube-proxy"))?;
-
-    // Flags and configuration are chosen by an image's tag, so a tag must never claim another version.
-    let etcd = run(chroot(root).args(["etcd", "--version"]))?;
-    ensure!(etcd.contains(&format!("Version: {ETCD}\n")), "Debian's etcd is not {ETCD}; update version.rs:\n{etcd}");
-    empty()
-        .debian(&["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"])?
-        .write(&[format!("registry.k8s.io/etcd:{ETCD}-0")], &out.join("etcd"))?;
+    kube_proxy(root, bin, version, proxy_mode, out)?;
+    let found = etcd(root, &root.join("usr/bin"), &out.join("etcd"))?;
+    ensure!(found == ETCD, "Debian's etcd is {found}, not {ETCD}; update version.rs");
 
     Image { entrypoint: &["/coredns"], ..empty() }
         .file("/coredns", bin.join("coredns"))
@@ -67,6 +44,36 @@ pub fn build(root: &Path, bin: &Path, version: Version, proxy_mode: ProxyMode, o
     busybox.write(&["lab.test/busybox:1".into()], &out.join("busybox"))?;
     let pause = ["3.10", "3.10.1"].map(|tag| format!("registry.k8s.io/pause:{tag}"));
     Image { entrypoint: &["/bin/sleep", "infinity"], ..busybox }.write(&pause, &out.join("pause"))
+}
+
+pub fn kube_proxy(root: &Path, bin: &Path, version: Version, proxy_mode: ProxyMode, out: &Path) -> Result<()> {
+    files::create_dir(out)?;
+    let iptables: &[&str] = match proxy_mode {
+        ProxyMode::Iptables => {
+            &["iptables", "iptables-restore", "iptables-save", "ip6tables", "ip6tables-restore", "ip6tables-save"]
+        }
+        // A configuration that does not name the mode then stops kube-proxy, and cannot harm the host.
+        ProxyMode::Nftables => &[],
+    };
+    Image::component(root, bin, "kube-proxy")?
+        .debian(&["/usr/sbin/conntrack", "/usr/sbin/nft", "/usr/sbin/xtables-nft-multi"])?
+        // Without it nft lists protocols by number, and a restarted kube-proxy deletes its Services as leftovers.
+        .file("/etc/protocols", root.join("etc/protocols"))
+        // iptables opens its extensions at run time, so ldd lists neither them nor the libm that they need.
+        .debian(&["/usr/lib/x86_64-linux-gnu/xtables", "/usr/lib/x86_64-linux-gnu/libm.so.6"])?
+        .links("/usr/sbin", iptables.iter().copied(), "xtables-nft-multi")
+        .write(&[format!("registry.k8s.io/kube-proxy:v{version}")], &out.join("kube-proxy"))
+}
+
+/// Writes the image of the etcd in `bin`, and gives its version. Like Kubernetes' images before 3.6, it has no etcdutl.
+pub fn etcd(root: &Path, bin: &Path, stem: &Path) -> Result<String> {
+    // Flags and configuration are chosen by an image's tag, so a tag must never claim another version.
+    let said = run(Command::new(bin.join("etcd")).arg("--version"))?;
+    let version = said.lines().find_map(|line| line.strip_prefix("etcd Version: ")).context("etcd gave no version")?;
+    let libraries = Image::empty(root).debian(&[LOADER, "/lib/x86_64-linux-gnu/libc.so.6"])?;
+    let image =
+        ["etcd", "etcdctl"].iter().fold(libraries, |it, name| it.file(&format!("/usr/bin/{name}"), bin.join(name)));
+    image.write(&[format!("registry.k8s.io/etcd:{version}-0")], stem).map(|()| version.into())
 }
 
 struct Image<'a> {
@@ -81,7 +88,16 @@ enum Entry {
     Link(&'static str),
 }
 
-impl Image<'_> {
+impl<'a> Image<'a> {
+    fn empty(root: &'a Path) -> Self {
+        Self { root, entries: BTreeMap::new(), entrypoint: &[] }
+    }
+
+    /// conda-forge's builds use no library, but being position independent they still start through the loader.
+    fn component(root: &'a Path, bin: &Path, name: &str) -> Result<Self> {
+        Self::empty(root).file(&format!("/usr/local/bin/{name}"), bin.join(name)).debian(&[LOADER])
+    }
+
     fn file(mut self, path: &str, source: PathBuf) -> Self {
         self.entries.insert(path.into(), Entry::Copy(source));
         self

@@ -1,4 +1,5 @@
-//! Kubernetes nodes on one machine. Each is a set of namespaces with its own systemd, containerd and kubelet.
+//! Kubernetes nodes on one machine. Each is a set of namespaces or a virtual machine, with its own
+//! systemd, containerd and kubelet.
 
 pub mod boot;
 mod cgroup;
@@ -6,10 +7,12 @@ pub mod config;
 mod disk;
 mod download;
 pub mod enter;
+mod etcd;
 pub mod host;
 mod images;
 mod inventory;
 pub mod logs;
+mod machine;
 mod mounts;
 mod name;
 mod network;
@@ -18,10 +21,13 @@ mod proxy_mode;
 pub mod registry;
 mod release;
 mod root;
+mod script;
 pub mod state;
 mod template;
 pub mod up;
 mod version;
+mod vm;
+mod vm_proxy;
 
 use std::{fs::File, path::PathBuf, thread};
 
@@ -29,8 +35,16 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use self::state::State;
 pub use self::{
-    config::cluster_config, inventory::start as start_inventory, name::NodeName, node::Node, proxy_mode::ProxyMode,
+    config::cluster_config,
+    etcd::OtherEtcd,
+    inventory::start as start_inventory,
+    machine::{Containerd, Machine},
+    name::NodeName,
+    node::Node,
+    proxy_mode::ProxyMode,
     version::Version,
+    vm::has_kvm,
+    vm_proxy::give_default_proxy_mode,
 };
 use crate::{files, workspace::Workspace};
 
@@ -40,6 +54,7 @@ use crate::{files, workspace::Workspace};
 pub struct Lab {
     state: State,
     version: Version,
+    machine: Machine,
     kadm: Option<PathBuf>,
     /// Only a test's lab has this. One from the command line outlives the process.
     test_logs: Option<PathBuf>,
@@ -72,7 +87,15 @@ impl Lab {
         tear_down(&state)?;
         root::ensure(&state)?;
         network::create_switch(&state)?;
-        Ok(Self { state, version, kadm, test_logs: None, has_registry: false, _lock: lock })
+        Ok(Self {
+            state,
+            version,
+            machine: Machine::default(),
+            kadm,
+            test_logs: None,
+            has_registry: false,
+            _lock: lock,
+        })
     }
 
     /// The release that new nodes get.
@@ -91,6 +114,11 @@ impl Lab {
         config::in_mode(self.version, self.proxy_mode())
     }
 
+    /// A file with nothing but the lab's images and what protects the kernel that namespace nodes share.
+    pub fn least_config(&self) -> String {
+        config::least(self.proxy_mode())
+    }
+
     /// Runs a registry with the release's images on `w9`. Nodes that boot afterwards have no image.
     pub fn serve_registry(&mut self) -> Result<()> {
         registry::fetch(&self.state)?;
@@ -106,14 +134,19 @@ impl Lab {
 
     /// Boots a node with another release than the lab's.
     pub fn add_node_with(&self, name: &str, version: Version) -> Result<Node> {
-        self.boot(name.parse()?, version)
+        self.boot(name.parse()?, version, self.machine)
+    }
+
+    /// Boots a node of another make than the lab's.
+    pub fn add_machine(&self, name: &str, machine: Machine) -> Result<Node> {
+        self.boot(name.parse()?, self.version, machine)
     }
 
     /// Throws a node's disk away, and boots a new machine with its name and address.
     pub fn replace(&self, node: Node) -> Result<Node> {
         node.power_off()?;
         files::remove(&self.state.node(node.id()).0)?;
-        self.boot(node.id(), self.version)
+        self.boot(node.id(), self.version, self.machine)
     }
 
     /// Boots several nodes side by side.
@@ -123,18 +156,21 @@ impl Lab {
     }
 
     pub(crate) fn boot_all(&self, names: &[NodeName]) -> Result<Vec<Node>> {
-        side_by_side(names, |&name| self.boot(name, self.version))
+        side_by_side(names, |&name| self.boot(name, self.version, self.machine))
     }
 
-    fn boot(&self, name: NodeName, version: Version) -> Result<Node> {
-        template::ensure(&self.state, version)?;
-        disk::create(&self.state, name, version)?;
+    fn boot(&self, name: NodeName, version: Version, machine: Machine) -> Result<Node> {
+        template::ensure(&self.state, version, machine)?;
+        disk::create(&self.state, name, version, machine)?;
         match self.has_registry {
             true => registry::point_at(&self.state, name)?,
-            false => template::apply(&self.state, name, version)?,
+            false => template::apply(&self.state, name, version, machine)?,
         }
         if let Some(kadm) = &self.kadm {
             disk::install_kadm(&self.state, name, kadm)?;
+        }
+        if machine == Machine::Virtual {
+            vm::make_disk(&self.state, name, version)?;
         }
         let node = Node::find(&self.state, name)?;
         node.power_on()?;

@@ -8,7 +8,7 @@ use rustix::{
     mount::{UnmountFlags, unmount},
 };
 
-use super::{NodeName, state::State};
+use super::{NodeName, disk::POD_NETWORK, state::State};
 use crate::{files, process::Child};
 
 pub const GATEWAY: &str = "10.77.0.1";
@@ -42,11 +42,19 @@ pub fn plug_in(state: &State, name: NodeName) -> Result<()> {
         switch = switch.display(),
     );
     // Routes to every node that could ever exist stand in for a pod network's daemon.
-    for peer in NodeName::masters().chain(NodeName::workers()).filter(|&peer| peer != name) {
+    let has_stand_in = state.node(name).upper().join(&POD_NETWORK[1..]).is_file();
+    for peer in NodeName::masters().chain(NodeName::workers()).filter(|&peer| has_stand_in && peer != name) {
         script += &format!("route add {} via {}\n", peer.pod_subnet(), peer.address());
     }
     ip(&mut Command::new("ip"), &script)?;
-    files::write(Path::new("/proc/sys/net/ipv4/ip_forward"), "1")?;
+    // A new namespace inherits the host's setting, and a new machine has it off.
+    files::write(Path::new("/proc/sys/net/ipv4/ip_forward"), "0")?;
+    set_partitioned(state, name, state.node(name).partition_mark().exists())
+}
+
+/// Makes the port of a virtual machine.
+pub fn add_tap(state: &State, name: NodeName) -> Result<()> {
+    on_switch(state, &format!("tuntap add dev {} mode tap", port(name)))?;
     set_partitioned(state, name, state.node(name).partition_mark().exists())
 }
 
@@ -60,12 +68,19 @@ pub fn set_partitioned(state: &State, name: NodeName, partitioned: bool) -> Resu
     on_switch(state, &format!("link set {} up {}", port(name), if partitioned { "nomaster" } else { "master br0" }))
 }
 
-fn port(name: NodeName) -> String {
+pub fn port(name: NodeName) -> String {
     format!("to-{name}")
 }
 
 fn on_switch(state: &State, script: &str) -> Result<()> {
-    ip(Command::new("nsenter").arg(format!("--net={}", state.switch().display())).arg("ip"), script)
+    ip(&mut beside_switch(state, "ip"), script)
+}
+
+/// One of the host's programs, with the switch's network.
+pub fn beside_switch(state: &State, program: &str) -> Command {
+    let mut command = Command::new("nsenter");
+    command.arg(format!("--net={}", state.switch().display())).arg(program);
+    command
 }
 
 fn ip(command: &mut Command, script: &str) -> Result<()> {

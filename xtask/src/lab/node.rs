@@ -11,16 +11,16 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    NodeName, Version, boot, disk,
+    Machine, NodeName, OtherEtcd, Version, boot, disk,
     enter::{self, Scope},
-    network, release,
+    etcd, network, release,
     state::State,
 };
-use crate::{Child, Output, eventually, files};
+use crate::{Child, Output, eventually, files, process::quote};
 
 const IMPORT: &str = "ctr --namespace k8s.io images import";
 
-/// A machine in the lab. Scripts run on it as root, in `/root`, under `bash -e`.
+/// A machine in the lab. Scripts run on it as root, in `/root`, under `bash -e -o pipefail`.
 #[derive(Clone, Debug)]
 pub struct Node {
     state: State,
@@ -54,8 +54,12 @@ impl Node {
         self.name.is_master()
     }
 
+    pub fn is_vm(&self) -> bool {
+        self.state.node(self.name).is_vm()
+    }
+
     pub fn is_on(&self) -> bool {
-        boot::systemd(&self.state, self.name).is_some()
+        boot::main_process(&self.state, self.name).is_some()
     }
 
     /// Runs a script, whatever its exit status. It is an error if the node is off or five minutes pass.
@@ -95,7 +99,7 @@ impl Node {
         self.spawn(&format!("cat -- {}", quote(path)))?.succeed()
     }
 
-    /// Kills every process at once, with no word to the node's peers. The disk stays, unflushed writes included.
+    /// Kills every process at once, with no word to the node's peers. Only a virtual machine loses unflushed writes.
     pub fn power_off(&self) -> Result<()> {
         boot::halt(&self.state, self.name)
     }
@@ -108,10 +112,11 @@ impl Node {
         // A node that shut itself down has left its cgroups behind.
         self.power_off()?;
         let mut parent = boot::launch(&self.state, self.name)?;
-        let ended = eventually(&format!("containerd on {}", self.name), Duration::from_secs(60), || {
+        let limit = Duration::from_secs(if self.is_vm() { 300 } else { 60 });
+        let ended = eventually(&format!("containerd on {}", self.name), limit, || {
             let ended = parent.try_wait()?;
             if ended.is_none() {
-                self.ok("test -S /run/containerd/containerd.sock && systemctl is-active containerd")?;
+                self.ok("test -S /run/containerd/containerd.sock; systemctl is-active containerd")?;
             }
             Ok(ended)
         });
@@ -138,7 +143,7 @@ impl Node {
     fn wait_for_answer(&self, address: SocketAddr, request: &str) -> Result<()> {
         self.spawn_internal("knock", &[&address.to_string()])?.succeed()?;
         let ask = format!("curl -sfk --max-time 2 https://{address}{request} >/dev/null");
-        self.ok(&format!("for _ in $(seq 1000); do {ask} && exit; sleep 0.1; done; exit 1")).map(drop)
+        self.ok(&format!("for _ in $(seq 1000); do if {ask}; then exit; fi; sleep 0.1; done; exit 1")).map(drop)
     }
 
     /// Drops every packet to and from the node until [`heal`](Self::heal), across power cuts too.
@@ -156,13 +161,34 @@ impl Node {
     pub fn load_release(&self, version: Version) -> Result<()> {
         release::ensure(&self.state, version)?;
         let dir = format!("{}/{version}", release::MOUNT);
+        if self.is_vm() {
+            release::archives(&self.state, version, Machine::Virtual).iter().try_for_each(|it| self.load_image(it))?;
+            for tool in release::TOOLS {
+                let program = files::read(&self.state.releases().join(format!("{version}/bin/{tool}")))?;
+                self.write(&format!("/usr/bin/{tool}"), program)?;
+            }
+            return Ok(());
+        }
         self.ok(&format!("for archive in {dir}/images/*.tar; do {IMPORT} $archive; done; ln -sf {dir}/bin/* /usr/bin/"))
             .map(drop)
     }
 
     /// Removes the lab's own stand-in for a pod network.
     pub fn leave_pod_network_to_kadm(&self) -> Result<()> {
-        self.ok("rm /etc/cni/net.d/10-lab.conflist").map(drop)
+        self.ok(&format!("rm -f {}; ip route flush root 10.244.0.0/16", disk::POD_NETWORK)).map(drop)
+    }
+
+    /// Does what kubeadm's package and its manual do before it runs: the drop-in, the enabled unit and forwarding.
+    pub fn prepare_for_kubeadm(&self) -> Result<()> {
+        self.write("/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf", include_str!("files/10-kubeadm.conf"))?;
+        self.write("/etc/sysctl.d/k8s.conf", "net.ipv4.ip_forward = 1\n")?;
+        self.ok("sysctl -p /etc/sysctl.d/k8s.conf; systemctl enable --now kubelet").map(drop)
+    }
+
+    /// Imports the image of another etcd, and gives its version.
+    pub fn load_etcd(&self, which: OtherEtcd) -> Result<String> {
+        let (version, archive) = etcd::image(&self.state, which)?;
+        self.load_image(archive).map(|()| version)
     }
 
     /// Imports an image archive that lies on the host.
@@ -190,11 +216,7 @@ impl Node {
         ensure!(self.is_on(), "cannot run `{script}`: {} is off", self.name);
         let mut command = self.command(Scope::Node);
         // A test must not depend on the terminal that it was started from.
-        command.env_remove("TERM").args(["bash", "-ec", script]);
+        command.env_remove("TERM").args(["bash", "-c", &super::script::checked(script)?]);
         Child::spawn(&mut command, format!("`{script}` on {}", self.name))?.feed(input)
     }
-}
-
-fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -45,7 +45,7 @@ pub(super) fn serve(node: &Node) -> Result<()> {
             "[Service]\nExecStart={program} serve /etc/registry/config.yml\n[Install]\nWantedBy=multi-user.target\n"
         ),
     )?;
-    node.ok("systemctl disable --now kubelet; systemctl enable --now registry")?;
+    node.ok("systemctl enable --now registry")?;
     eventually("the registry", std::time::Duration::from_secs(30), || {
         node.ok(&format!("curl -sf -u {USER}:{PASSWORD} {ADDRESS}/v2/"))
     })?;

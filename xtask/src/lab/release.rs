@@ -1,10 +1,14 @@
 //! A Kubernetes release in the cache: its binaries, and the images made from them.
 
-use std::{path::Path, process::Command};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use anyhow::{Context, Result};
 
 use super::{
+    Machine,
     download::Upstream,
     host, images, root,
     state::State,
@@ -18,6 +22,14 @@ pub const MOUNT: &str = "/releases";
 pub const TOOLS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 /// The programs that become images.
 const COMPONENTS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler"];
+/// Holds the images that are safe only on a kernel of the node's own.
+const VM_IMAGES: &str = "vm-images";
+
+/// The archives of a release's images. A later one takes the place of an earlier one of its name.
+pub fn archives(state: &State, version: Version, machine: Machine) -> Vec<PathBuf> {
+    let folders = ["images"].into_iter().chain((machine == Machine::Virtual).then_some(VM_IMAGES));
+    folders.flat_map(|folder| files::entries(&state.releases().join(version.to_string()).join(folder))).collect()
+}
 
 pub fn ensure(state: &State, version: Version) -> Result<()> {
     root::check_cache(state)?;
@@ -34,6 +46,7 @@ pub fn ensure(state: &State, version: Version) -> Result<()> {
             upstream.coredns(&bin)?;
         }
         images::build(&state.root(), &bin, version, state.proxy_mode(), &dir.join("images"))?;
+        images::kube_proxy(&state.root(), &bin, version, super::ProxyMode::Iptables, &dir.join(VM_IMAGES))?;
         TOOLS.iter().try_for_each(|tool| files::rename(&bin.join(tool), &dir.join("bin").join(tool)))?;
         files::remove(&fetched)
     })

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{NodeName, ProxyMode, Version, host};
+use super::{Machine, NodeName, ProxyMode, Version, host};
 use crate::digest::sha256;
 
 const VARIABLE: &str = "KADM_LAB_DIR";
@@ -95,8 +95,14 @@ impl State {
         self.cache().join("releases")
     }
 
-    pub fn template(&self, version: Version) -> PathBuf {
-        self.cache().join("templates").join(version.to_string())
+    pub fn vm_root(&self) -> PathBuf {
+        self.cache().join("vm-root")
+    }
+
+    pub fn template(&self, version: Version, machine: Machine) -> PathBuf {
+        self.cache()
+            .join(if machine == Machine::Virtual { "vm-templates" } else { "templates" })
+            .join(version.to_string())
     }
 
     pub fn nodes(&self) -> PathBuf {
@@ -127,6 +133,15 @@ impl NodeDir {
 
     pub fn var(&self) -> PathBuf {
         self.0.join("var")
+    }
+
+    /// Only a virtual machine has this.
+    pub fn disk(&self) -> PathBuf {
+        self.0.join("disk")
+    }
+
+    pub fn is_vm(&self) -> bool {
+        self.disk().exists()
     }
 
     /// Holds the host's id for the node's first process.

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use clap::value_parser;
 
-use super::{Lab, Node, NodeName, Version, config, enter::Scope, side_by_side, state::State};
+use super::{
+    Containerd, Lab, Machine, Node, NodeName, Version, config, enter::Scope, give_default_proxy_mode, has_kvm,
+    side_by_side, state::State,
+};
 use crate::{eventually, workspace::Workspace};
 
 #[derive(clap::Args)]
@@ -16,6 +19,16 @@ pub struct Options {
     /// How many of w1 to w20 to boot
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u8).range(0..=20))]
     workers: u8,
+    /// Make every node a virtual machine. A cluster of them needs KVM
+    #[arg(long, conflicts_with_all = ["containerd", "registry", "inventory"])]
+    vm: bool,
+    /// How many workers that are virtual machines to boot after the others
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = value_parser!(u8).range(0..=20))]
+    #[arg(conflicts_with_all = ["vm", "registry", "inventory"])]
+    vm_workers: u8,
+    /// The runtime of the namespace nodes
+    #[arg(long, value_name = "VERSION", value_enum, default_value_t)]
+    containerd: Containerd,
     /// 1.32.3, 1.33.4 or 1.34.3
     #[arg(long, value_name = "VERSION", default_value_t)]
     kubernetes_version: Version,
@@ -32,22 +45,31 @@ pub struct Options {
 
 pub fn run(state: &State, options: &Options) -> Result<()> {
     let start = Instant::now();
+    let workers = usize::from(options.workers + options.vm_workers);
+    ensure!(workers <= NodeName::workers().count(), "the lab has room for twenty workers, not {workers}");
+    ensure!(
+        !options.vm || options.bare || has_kvm(),
+        "a control plane in a virtual machine needs KVM, which this machine lacks; use --vm-workers N, or add --bare"
+    );
     eprintln!("lab: building kadm");
     let kadm = Workspace::read()?.build_kadm()?;
 
     let inventory =
         options.inventory.as_ref().map(|path| crate::files::read_text(path).map(|text| (text, path))).transpose()?;
     let mut lab = Lab::start(state.clone(), options.kubernetes_version, Some(kadm))?;
+    lab.machine = if options.vm { Machine::Virtual } else { Machine::Namespaces(options.containerd) };
     if options.registry {
         lab.serve_registry()?;
     }
-    let nodes = match &inventory {
+    let mut nodes = match &inventory {
         Some((text, path)) => lab.boot_inventory(text, &path.with_file_name(""))?,
         None => {
             let masters = NodeName::masters().take(options.masters.into());
             lab.boot_all(&masters.chain(NodeName::workers().take(options.workers.into())).collect::<Vec<_>>())?
         }
     };
+    let vms: Vec<_> = NodeName::workers().take(workers).skip(options.workers.into()).collect();
+    nodes.extend(side_by_side(&vms, |&name| lab.boot(name, lab.version, Machine::Virtual))?);
     if !options.bare {
         let first = if inventory.is_some() { super::start_inventory(&nodes) } else { form_cluster(&nodes) };
         first
@@ -80,6 +102,10 @@ fn form_cluster(nodes: &[Node]) -> Result<&Node> {
         .status()?;
     ensure!(status.success(), "`kadm init` on {} ended with {status}", master.name());
 
+    let vms: Vec<_> = others.iter().filter(|node| node.is_vm() && !master.is_vm()).collect();
+    if !vms.is_empty() {
+        give_default_proxy_mode(master, &vms)?;
+    }
     side_by_side(others, |node| {
         eprintln!("lab: joining {}", node.name());
         node.ok(&master.ok(&format!("kadm token create --print-join-command --control-plane={}", node.is_master()))?)

@@ -10,6 +10,7 @@ use crate::support::*;
 fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
     let lab = lab!()?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    master.prepare_for_kubeadm()?;
     master.ok("kubeadm init phase control-plane all --config cluster.yaml
                sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
                kubeadm init --config cluster.yaml --skip-phases control-plane --ignore-preflight-errors all")?;
@@ -53,6 +54,8 @@ fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
         )?,
         "3 --profiling=false"
     );
+    // This is what removing kubeadm's package does.
+    master.ok("rm -r /usr/bin/kubeadm /usr/lib/systemd/system/kubelet.service.d")?;
     master.power_cycle()?;
     schedules(&master)
 }

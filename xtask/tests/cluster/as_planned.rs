@@ -44,7 +44,7 @@ pub fn check(master: &Node, node: &Node, name: &str, flags: &str) -> Result<()> 
     let found = node.ok(&format!("find /etc/kubernetes {others} -type f"))?;
     assert_eq!(found.lines().collect::<BTreeSet<_>>(), planned);
     for port in items(&plan["ports"]["listen"]).filter_map(Value::as_u64).filter(|port| !STANDBY_PORTS.contains(port)) {
-        node.ok(&format!("ss -Hltn sport = {port} | grep -q ."))?;
+        node.ok(&format!("ss -Hltn sport = {port} | grep ."))?;
     }
     Ok(())
 }

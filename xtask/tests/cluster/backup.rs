@@ -43,7 +43,8 @@ fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
 
     let version = master.ok("kubectl get configmap lost -o jsonpath={.metadata.resourceVersion}")?;
     timed("a restore in place", || master.ok(recipe("Restore")?))?;
-    master.ok("kubectl get configmap kept; ! kubectl get configmap lost; test -d /var/lib/etcd/member.before-*/wal")?;
+    master
+        .ok("kubectl get configmap kept; not kubectl get configmap lost; test -d /var/lib/etcd/member.before-*/wal")?;
     let stale = master
         .ok(&format!("kubectl get --raw '/api/v1/configmaps?watch=true&timeoutSeconds=5&resourceVersion={version}'"))?;
     ensure!(stale.contains("too old resource version"), "{stale}");
@@ -73,7 +74,8 @@ fn the_agent_keeps_snapshots_and_follows_its_binary_and_a_full_etcd_is_mended() 
     prints(&master, "ls /var/lib/kadm/snapshots | wc -l", "3")?;
     let early = list()?;
 
-    let programs = "for pid in $(pgrep -f '^/var/lib/kadm/bin/kadm'); do tail -c 3 /proc/$pid/exe; done";
+    let programs =
+        "for pid in $(pgrep -f '^(/var/lib/kadm/bin|/usr/local/libexec/kadm)/kadm'); do tail -c 3 /proc/$pid/exe; done";
     unnoticed("a new binary, a snapshot and a defragmentation", &master, &worker, || {
         master.ok("echo broken >/usr/local/bin/kadm.new; cp /usr/local/bin/kadm .; printf new >>kadm; mv /usr/local/bin/kadm{.new,}")?;
         eventually("the refusal", MINUTE, || master.ok("journalctl -u kadm-agent | grep 'the agent stays as it is'"))?;

@@ -49,17 +49,16 @@ fn an_unfit_machine_is_refused_untouched() -> Result<()> {
     )?;
 
     // Several faults come at once, each with its remedy.
-    node.ok("timeout 2 etcd --data-dir /var/lib/etcd || true; sysctl -w net.ipv4.ip_forward=0; systemd-run --unit squatter busybox httpd -f -p 6443")?;
+    node.ok("timeout 2 etcd --data-dir /var/lib/etcd || true; systemd-run --unit squatter busybox httpd -f -p 6443")?;
     eventually("the squatter", MINUTE, || node.ok("ss -ltn | grep :6443"))?;
     let command = format!("{STATIC_INIT} --apiserver-advertise-address 10.77.0.99");
     let words = [
         "another cluster's etcd data",
-        "ip_forward",
         "port 6443 is in use by busybox",
         "10.77.0.99 is not one of this machine's (10.77.0.11)",
     ];
     assert_eq!(refuses(&node, &command, 2, &words)?.matches("remedy: ").count(), words.len() + 1);
-    node.ok("rm -r /var/lib/etcd; sysctl -w net.ipv4.ip_forward=1; systemctl stop squatter")?;
+    node.ok("rm -r /var/lib/etcd; systemctl stop squatter")?;
 
     // The lab has no name server, and these make a lookup say so at once.
     node.ok("echo 'nameserver 127.0.0.1' > /etc/resolv.conf")?;
@@ -207,7 +206,7 @@ fn a_first_standby_that_cannot_start_is_named_and_leaves_no_trace() -> Result<()
     configure(&lab, &node, "")?;
     let events = node.ok(&format!("{INIT} -o json"))?;
     ensure!(!events.contains("manifests/kube-apiserver.yaml"), "it started a static API server:\n{events}");
-    node.ok("! grep -r no-such-flag /etc/kubernetes /var/lib/kadm/{known-good,parked,node.json}")?;
+    node.ok("not grep -r no-such-flag /etc/kubernetes /var/lib/kadm/{known-good,parked,node.json}")?;
     handed_back(&node)
 }
 
@@ -233,7 +232,7 @@ fn a_second_try_with_another_configuration_inherits_nothing_that_it_cannot_use()
     ensure!(refused.status.code() == Some(3) && words.iter().all(|word| refused.stderr.contains(word)), "{refused}");
 
     node.write("/root/cluster.yaml", plain)?;
-    node.ok(&format!("set -o pipefail; {INIT} --timings 2>&1 | grep -E '^[0-9.]+ +[0-9.]+ +kubelet$'"))?;
+    node.ok(&format!("{INIT} --timings 2>&1 | grep -E '^[0-9.]+ +[0-9.]+ +kubelet$'"))?;
     assert_eq!(node.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
     assert_eq!(node.ok("find /etc/systemd/system /var/lib/kadm -name '*agent*' -o -path '*/bin/kadm'")?, "");
     assert_eq!(node.ok("kubectl get service kubernetes -o jsonpath='{..targetPort}'")?, "6443");

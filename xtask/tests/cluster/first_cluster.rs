@@ -2,11 +2,14 @@
 
 use std::{collections::BTreeSet, thread, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use serde_json::Value;
 use xtask::{Node, Version, eventually, lab};
 
-use crate::support::*;
+use crate::{
+    stock::{join_line, readme},
+    support::*,
+};
 
 #[test]
 fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
@@ -50,6 +53,7 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     worker.ok(join_command)?;
     master.ok("kubectl get node w1")?;
     let invitation: Value = serde_json::from_str(&master.ok("kadm token create -o json")?)?;
+    other.prepare_for_kubeadm()?;
     other.ok(invitation["kubeadmCommand"].as_str().unwrap_or("false"))?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1 w2")?;
     for node in [&master, &worker] {
@@ -98,7 +102,9 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     master.ok("mkdir -p /var/lib/kadm/{snapshots,standby/disk} /srv/disk; touch /var/lib/kadm/snapshots/a /srv/disk/b; mount --bind /srv/disk /var/lib/kadm/standby/disk")?;
     fails(&master, "echo n | kadm reset", 3, &["nothing was changed"])?;
     for node in [&master, &worker] {
-        node.ok("kadm reset --force; test -z \"$(ctr -n k8s.io containers list -q)\"; ! pgrep '^(kube-|etcd$|kadm$|coredns$)'")?;
+        node.ok(
+            "kadm reset --force; silent ctr -n k8s.io containers list -q; not pgrep '^(kube-|etcd$|kadm$|coredns$)'",
+        )?;
     }
     let left = master.ok("umount /var/lib/kadm/standby/disk; find /etc/kubernetes /var/lib/{kadm,kubelet,etcd} /srv/disk /etc/systemd/system -name '*kadm*' ! -type d -o -type f ! -path '/etc/systemd/*' | sort")?;
     assert_eq!(left, "/srv/disk/b\n/var/lib/kadm/snapshots/a");
@@ -183,18 +189,11 @@ fn the_readmes_commands_need_no_file_up_to_the_addons() -> Result<()> {
         "tag='ctr -n k8s.io images'; $tag tag $($tag ls -q | grep /etcd:) $(kadm config images list | grep /etcd:)",
     )?;
 
-    let commands = block(include_str!("../../../README.md"), "On real machines")?;
-    let line = |start: &str| {
-        let found = commands.lines().find(|line| line.starts_with(start));
-        found.and_then(|line| line.split('#').next()).with_context(|| format!("the README lacks `{start}`"))
-    };
     // With its defaults kube-proxy would resize a table that the whole machine shares.
-    let printed = master.ok(&format!("{} --skip-phases addon 2>&1", line("kadm init")?))?;
-    let join = printed.lines().map(str::trim).find(|line| line.starts_with("kadm join --token kadm1."));
-    worker.ok(join.context("`init` printed no join command")?)?;
+    worker.ok(join_line(&master.ok(&format!("{} --skip-phases addon", readme("kadm init")?))?)?)?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node/cp1 node/w1")?;
     settled(&master)?;
-    master.ok(&format!("{}\n{}", line("export")?, line("kadm status")?))?;
+    master.ok(&format!("{}\n{}", readme("export")?, readme("kadm status")?))?;
 
     master.ok("kubectl run far --image lab.test/busybox:1 -- httpd -f -p 8080")?;
     master.ok("kubectl wait --for=condition=Ready --timeout=60s pod/far")?;

@@ -9,8 +9,8 @@ const SECRET: &str = "only-in-the-clear-through-the-api";
 
 pub fn check_effects(master: &Node, worker: &Node) -> Result<()> {
     master.ok(&format!("kubectl create secret generic probe --from-literal=it={SECRET}; kubectl create configmap probe --from-literal=it=plain-probe"))?;
-    master.ok(&format!("grep -rqa plain-probe /var/lib/etcd/member; ! grep -rqa -e {SECRET} -e $(printf {SECRET} | base64) /var/lib/etcd /var/log/kubernetes"))?;
-    master.ok("grep '\"verb\":\"create\"' /var/log/kubernetes/audit/audit.log | grep -q '\"resource\":\"secrets\",\"namespace\":\"default\",\"name\":\"probe\"'")?;
+    master.ok(&format!("grep -rqa plain-probe /var/lib/etcd/member; not grep -rqa -e {SECRET} -e $(printf {SECRET} | base64) /var/lib/etcd /var/log/kubernetes"))?;
+    master.ok("grep '\"verb\":\"create\"' /var/log/kubernetes/audit/audit.log | grep '\"resource\":\"secrets\",\"namespace\":\"default\",\"name\":\"probe\"'")?;
 
     master.ok("for part in certificate key; do kubectl config view --raw -o jsonpath={..client-$part-data} | base64 -d; done >admin.pem")?;
     let code = |arguments: String| master.ok(&format!("curl -sk -o /dev/null -w '%{{http_code}}' {arguments}"));
@@ -29,7 +29,7 @@ pub fn check_effects(master: &Node, worker: &Node) -> Result<()> {
 
     let run = "run plain --image=lab.test/busybox:1 --dry-run=server";
     master.ok(&format!(
-        "! kubectl {run} 2>said; grep 'violates PodSecurity \"restricted' said; kubectl -n kube-system {run}"
+        "not kubectl {run} 2>said; grep 'violates PodSecurity \"restricted' said; kubectl -n kube-system {run}"
     ))?;
 
     let logs = format!("kubectl get --raw /api/v1/nodes/{}/proxy/healthz", worker.name());

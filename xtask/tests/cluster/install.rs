@@ -51,7 +51,7 @@ fn from_the_tarball() -> Result<()> {
 fn from_the_package_which_is_then_upgraded_and_removed() -> Result<()> {
     let (dist, lab) = (dist::build()?, lab!()?);
     let [master, worker] = cluster(&lab, &[&dist.package, &dist.checksums], steps("From the Debian package")?)?;
-    master.ok("test -z \"$(dpkg --verify kadm)\"; zgrep -q 'join' /usr/share/man/man1/kadm.1.gz
+    master.ok("silent dpkg --verify kadm; zgrep -q 'join' /usr/share/man/man1/kadm.1.gz
                test -s /usr/share/zsh/vendor-completions/_kadm -a -s /usr/share/fish/vendor_completions.d/kadm.fish")?;
     let complete =
         ". /usr/share/bash-completion/completions/kadm; COMP_WORDS=(kadm tok) COMP_CWORD=1; _kadm kadm tok kadm";

@@ -88,7 +88,7 @@ fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
     master.ok("kubectl cordon cp1")?;
     schedules(&master)?;
 
-    worker.ok("kadm reset --force; test -z \"$(ip route show proto 107; iptables-save | grep 'comment kadm'; ls /etc/cni/net.d)\"")?;
+    worker.ok("kadm reset --force; silent ip route show proto 107; iptables-save | not grep 'comment kadm'; silent ls /etc/cni/net.d")?;
     master.ok("kubectl delete node w1")?;
     prints(&master, "ip route show proto 107", "")
 }
@@ -176,8 +176,8 @@ fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<(
     // With `always_pull_images`, the control plane's own pods need it too.
     lab.serve_registry()?;
     let [master] = boot(&lab, "api-server.yml")?;
-    master.ok(&include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh")
-        .replace("--listen-client-http-urls https://10.77.0.11:2479", ""))?;
+    master.load_etcd(xtask::OtherEtcd::NewerPatch)?;
+    master.ok(include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh"))?;
     master.ok("cd /srv/etcd; jq --rawfile ca ca.crt --rawfile cert member.crt --rawfile key member.key \
                '.services.etcd += {ca_cert: $ca, cert: $cert, key: $key}' /root/cluster.yml >edited; mv edited /root/cluster.yml")?;
     let review = r#"{"apiVersion": "authentication.k8s.io/v1beta1", "kind": "TokenReview", "status": {"authenticated": true, "user": {"username": "hooked"}}}"#;
@@ -205,5 +205,5 @@ fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<(
         r#".services["kube-api"].audit_log.configuration.policy.rules = [{level: "None"}] | .addons = "{apiVersion: v1, kind: ConfigMap, metadata: {name: later}}""#,
     )?;
     master.ok(&format!("kadm apply {FILE} --yes; kubectl -n kube-system get configmap later"))?;
-    master.ok("kubectl create configmap unseen; ! grep -q unseen /var/log/kube-audit/audit-log.json").map(drop)
+    master.ok("kubectl create configmap unseen; not grep -q unseen /var/log/kube-audit/audit-log.json").map(drop)
 }

@@ -17,6 +17,7 @@ fn members(master: &Node) -> Result<Value> {
 fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
+    [&cp1, &cp2, &cp3].into_iter().try_for_each(Node::prepare_for_kubeadm)?;
     configure(&lab, &cp1, "controlPlaneEndpoint: 10.77.0.11:6443")?;
     let key = cp1.ok("kadm certs certificate-key")?;
     for (first, second, flags) in [("kubeadm", "kadm", ""), ("kadm", "kubeadm", "--no-self-host")] {
@@ -63,7 +64,7 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
         }
         assert_eq!(members(&cp3)?, json!([["cp1", "cp2", "cp3"], []]));
         w1.ok(&with("kadm", ""))?;
-        w1.ok("grep 'server: .*10.77.0.11:6443' /etc/kubernetes/kubelet.conf; ! systemctl is-active kadm-agent")?;
+        w1.ok("grep 'server: .*10.77.0.11:6443' /etc/kubernetes/kubelet.conf; not systemctl is-active kadm-agent")?;
         system(&cp1, "wait --for=condition=Ready pod/kube-apiserver-cp2 pod/kube-apiserver-cp3 --timeout=60s")?;
         [&w1, &cp3, &cp2, &cp1].iter().try_for_each(|node| node.ok("kadm reset --force").map(drop))?;
     }
@@ -90,7 +91,7 @@ fn a_join_that_fails_or_is_killed_keeps_the_quorum_and_finishes_when_run_again()
         cp2.ok(&format!("curl -sk -o keys -w '%{{http_code}}' -H 'Authorization: Bearer {with}' {url}"))
     };
     assert_eq!([fetch(&worker)?, fetch(token)?], ["403", "200"]);
-    cp2.ok("! jq -r '.data[]' keys | base64 -d | grep -a BEGIN")?;
+    cp2.ok("jq -r '.data[]' keys | base64 -d | not grep -a BEGIN")?;
     ensure!(!system(&cp1, "get secret clusterinfo -o json | jq -r '.data[] | @base64d'")?.contains(&token[7..]));
     cp1.ok(&format!("kadm token delete {token}"))?;
     prints(&cp1, "kubectl -n kube-system get secrets,roles,rolebindings -o name | grep -c kadm-keys || true", "0")?;

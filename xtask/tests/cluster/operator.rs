@@ -75,7 +75,7 @@ fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
         master.ok("kubectl get endpointslice kadm-cp1 -o jsonpath='{.endpoints[0].addresses[0]}:{.ports[0].port}'")?,
         "10.77.0.11:6443"
     );
-    eventually("the stale slice to go", MINUTE, || master.ok("! kubectl get endpointslices | grep kadm-dead"))?;
+    eventually("the stale slice to go", MINUTE, || master.ok("kubectl get endpointslices | not grep kadm-dead"))?;
     master.ok("kubectl get events --field-selector reason=StandbyServing | grep 'kube-apiserver: the standby serves: the primary is stopping'")?;
     master.ok("journalctl -u kadm-agent | grep 'kube-controller-manager: released the lease'")?;
     let metrics = master.ok("curl -sf http://127.0.0.1:6445/metrics")?;

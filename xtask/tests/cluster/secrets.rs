@@ -123,7 +123,7 @@ fn keys(master: &Node) -> Result<()> {
     let with = |name: &str| format!("--cert {PKI}/{name}.crt --key {PKI}/{name}.key");
     let as_anybody = "-H 'X-Remote-User: anybody' -H 'X-Remote-Group: system:masters'";
     let ask = format!("curl -sfk {as_anybody} {SERVER}/api/v1/namespaces/default/secrets/sample");
-    master.ok(&format!("{ask} {}; ! {ask}", with("front-proxy-client")))?;
+    master.ok(&format!("{ask} {}; not {ask}", with("front-proxy-client")))?;
     master.ok(&format!("{ask} {}", signed_by("front-proxy-ca", "front-proxy-client")?))?;
 
     for key in ETCD_CLIENTS.map(with).into_iter().chain([signed_by("etcd/ca", "anybody")?.into()]) {
@@ -144,7 +144,7 @@ fn poses(node: &Node, pair: &str, trusted: &str, url: &str) -> Result<()> {
     let serve = format!("openssl s_server -www -accept 127.0.0.1:7443 -cert {pair}.crt -key {pair}.key");
     node.ok(&format!("systemd-run --property=RuntimeMaxSec=120 {serve}"))?;
     let ask = format!("curl -sf --cacert {trusted} --connect-to ::127.0.0.1:7443 {url}");
-    crate::support::prints(node, &format!("{ask} | grep -om1 s_server"), "s_server")
+    crate::support::prints(node, &format!("{ask} | grep -o s_server | uniq"), "s_server")
 }
 
 fn the_kubelets_keys(master: &Node, worker: &Node) -> Result<()> {
@@ -160,7 +160,7 @@ fn the_kubelets_keys(master: &Node, worker: &Node) -> Result<()> {
 
     let pair = "/var/lib/kubelet/pki/kubelet";
     poses(worker, pair, &format!("{pair}.crt"), "https://w1:10250")?;
-    worker.ok(&format!("openssl x509 -noout -in {pair}.crt; ! openssl verify -CAfile {PKI}/ca.crt {pair}.crt"))?;
+    worker.ok(&format!("openssl x509 -noout -in {pair}.crt; not openssl verify -CAfile {PKI}/ca.crt {pair}.crt"))?;
     assert_eq!(master.ok("kubectl get --raw /api/v1/nodes/w1/proxy/healthz")?, "ok");
     Ok(())
 }

@@ -157,7 +157,7 @@ fn guards(master: &Node, worker: &Node) -> Result<()> {
         let ask = format!("curl -sk --http1.1 https://10.77.0.11:{port}/version");
         master
             .ok(&format!("{ask} --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key"))?;
-        worker.ok(&format!("! {ask} && ! {ask} --cert /var/lib/kubelet/pki/kubelet-client-current.pem"))?;
+        worker.ok(&format!("not {ask}; not {ask} --cert /var/lib/kubelet/pki/kubelet-client-current.pem"))?;
     }
 
     let label = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf label node w1";

@@ -120,7 +120,7 @@ pub fn served_by(master: &Node, servers: [&str; 3]) -> Result<Value> {
 /// Waits until the primaries serve alone.
 pub fn handed_back(master: &Node) -> Result<()> {
     eventually("the standbys to be gone", 2 * MINUTE, || {
-        master.ok("test -z \"$(ls /etc/kubernetes/manifests | grep standby; pgrep -f '^kube-.*secure-port=(6444|1035[79])')\"; kadm status")
+        master.ok("ls /etc/kubernetes/manifests | not grep standby; not pgrep -f '^kube-.*secure-port=(6444|1035[79])'; kadm status")
     })
     .map(drop)
 }
@@ -172,7 +172,8 @@ pub fn counted(name: &str, counter: Counter, gap: Duration, event: impl FnOnce()
 /// Every file that kadm could write, with its inode and time, and every process that it could restart.
 pub fn fingerprint(node: &Node) -> Result<String> {
     node.ok(
-        "find /etc/kubernetes /var/lib/kadm /etc/systemd/system /var/lib/kubelet/{*.yaml,*.env,pki} -printf '%p %i %C@\\n' 2>/dev/null | sort
+        "shopt -s nullglob
+         find /etc/{kubernete[s],systemd/system,sysctl.d,modules-load.d} /var/lib/kad[m] /usr/local/libexe[c] /var/lib/kubelet/{*.yaml,*.env,pk[i]} -printf '%p %i %C@\\n' | sort
          pgrep -l '^(kube-|etcd$|kadm$|coredns$)' || true
          if [ -e /var/lib/kubelet/config.yaml ]; then systemctl show -p MainPID kubelet; fi",
     )

@@ -3,7 +3,7 @@
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use xtask::{Lab, Node, eventually, lab};
+use xtask::{Child, Lab, Node, eventually, lab};
 
 use crate::support::*;
 
@@ -14,7 +14,7 @@ const UNDO: &str = "kadm phase selfhost --undo";
 /// No command makes this many changes, so a sweep that gets here is not ending.
 const MOST_STEPS: usize = 80;
 /// Picks the sample, and which steps get which blow. Any seed must pass, and the next one swaps the blows.
-fn seed() -> usize {
+pub fn seed() -> usize {
     std::env::var("KADM_SWEEP_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(20_261_225)
 }
 
@@ -24,24 +24,30 @@ enum Blow {
     PowerCut,
 }
 
-/// Stops `command` after its `step`-th change. It gives false when the command has fewer steps, and has succeeded.
-fn strike(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
+/// Stops `command` after its `step`-th change. It gives none when the command has fewer steps, and has succeeded.
+pub fn freeze(node: &Node, command: &str, step: usize) -> Result<Option<Child>> {
     node.ok("rm -f pid")?;
     // A debug build stops itself there, so that the blow lands at exactly that step.
     let mut running = node.spawn(&format!("KADM_FREEZE_AFTER={step} {command} >log 2>&1 & echo $! >pid; wait $!"))?;
     let frozen = eventually("the step", 4 * MINUTE, || {
         if running.is_running() { node.ok("grep -q stopped /proc/$(cat pid)/status").map(|_| true) } else { Ok(false) }
     })?;
-    if frozen {
-        println!("{}: {blow:?} in `{command}` at step {step}, after: {}", node.name(), node.ok("tail -1 log")?);
-        match blow {
-            Blow::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(drop)?,
-            Blow::PowerCut => node.power_off().and_then(|()| node.power_on())?,
-        }
-    } else {
+    if !frozen {
         ensure!(running.wait()?.status.success(), "{}", node.read("/root/log")?);
+        return Ok(None);
     }
-    Ok(frozen)
+    println!("{}: `{command}` is at step {step}, after: {}", node.name(), node.ok("tail -1 log")?);
+    Ok(Some(running))
+}
+
+/// Deals the blow there, and says whether the command had that step.
+fn strike(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
+    let Some(running) = freeze(node, command, step)? else { return Ok(false) };
+    println!("{}: {blow:?}", node.name());
+    match blow {
+        Blow::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(|_| true),
+        Blow::PowerCut => node.power_off().and_then(|()| node.power_on()).map(|()| true),
+    }
 }
 
 /// Strikes a master's `command`, runs it again and checks the cluster. It gives false when the command has fewer steps.
@@ -144,7 +150,7 @@ fn each_step_of_a_workers_join() -> Result<()> {
     master.ok(STATIC_INIT)?;
     worker.write("/root/string", master.ok("kadm token create --print-join-command | awk '{print $NF}'")?)?;
     for (blows, (step, blow)) in steps().enumerate() {
-        worker.ok(&format!("! {ASK}"))?;
+        worker.ok(&format!("not {ASK}"))?;
         if !strike(&worker, JOIN, step, blow)? {
             println!("{blows} blows in all");
             ensure!(blows >= 10, "{blows}");

@@ -74,7 +74,7 @@ fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
         {
             master.ok(&format!(
                 "rm -f log; kadm upgrade apply v1.34.3 --yes >log 2>&1 &
-                for _ in $(seq 1500); do grep -q '{moment}' log && break; sleep 0.1; done; kill -9 $!"
+                for _ in $(seq 1500); do if grep -q '{moment}' log; then break; fi; sleep 0.1; done; kill -9 $!"
             ))?;
         }
         master.ok(&upgrade_to(Version::V1_34)?)?;
@@ -95,6 +95,7 @@ fn a_cluster_that_kubeadm_built() -> Result<()> {
     let lab = lab!(Version::V1_32)?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
     let nodes = [&master, &worker];
+    nodes.into_iter().try_for_each(Node::prepare_for_kubeadm)?;
     master.ok("kubeadm init phase control-plane all --config cluster.yaml
         sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
         kubeadm init --config cluster.yaml --skip-phases control-plane --ignore-preflight-errors all")?;
@@ -178,7 +179,7 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     fails(&cp1, recipe("Change the configuration")?, 5, &["would lose its quorum", "cp3"])?;
     let cp1 = lab.replace(cp1)?;
     timed("the restore", || cp2.ok(recipe("Restore")?))?;
-    cp2.ok("kubectl get configmap kept; ! kubectl get configmap lost")?;
+    cp2.ok("kubectl get configmap kept; not kubectl get configmap lost")?;
     consists_of(&[&cp2], &w1)?;
 
     join_masters(&cp2, &[&cp1, &cp3])?;

@@ -14,7 +14,7 @@ fn no_component_runs_as_root() -> Result<()> {
         .ok("sed -i '1i encryptionAlgorithm: ECDSA-P256\\nfeatureGates: {RootlessControlPlane: true}' cluster.yaml")?;
     let refused = master.sh("kadm init --config cluster.yaml")?;
     assert!(refused.stderr.contains("`agent: false`"), "{}", refused.stderr);
-    master.ok("test ! -e /etc/kubernetes/pki; ! grep kubeadm- /etc/passwd")?;
+    master.ok("test ! -e /etc/kubernetes/pki; not grep kubeadm- /etc/passwd")?;
 
     master.ok("kubeadm init --config cluster.yaml")?;
     master.ok("kubectl wait --for=condition=Ready node/cp1 --timeout=60s")?;

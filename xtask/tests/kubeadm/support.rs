@@ -22,6 +22,7 @@ pub fn inputs() -> PathBuf {
 /// Boots a node that has the link, and the inputs in `/root/inputs` with the lab's `RELEASE` and `PROXY_MODE`.
 pub fn node(lab: &Lab, name: &str) -> Result<Node> {
     let node = lab.add_node(name)?;
+    node.prepare_for_kubeadm()?;
     let mut archive = tar::Builder::new(Vec::new());
     archive.append_dir_all("inputs", inputs())?;
     node.write("/root/inputs.tar", archive.into_inner()?)?;

@@ -9,13 +9,14 @@ use crate::support::{self, arguments, field, soon};
 fn its_calls_make_a_patched_cluster_on_an_external_etcd() -> Result<()> {
     let lab = lab!()?;
     let (master, worker) = (support::node(&lab, "cp1")?, support::node(&lab, "w1")?);
+    master.load_etcd(xtask::OtherEtcd::NewerPatch)?;
     master
         .ok("cat inputs/clusters/{kubespray,components}.yaml >init.yaml; bash -e inputs/clusters/external-etcd.sh")?;
     for node in [&master, &worker] {
         node.ok("mkdir patches; cp inputs/patches/{strategic,merge,json,kubelet,coredns}/* patches")?;
     }
     assert_eq!(master.ok("kubeadm config validate --config init.yaml")?, "ok");
-    master.ok("sed '1i unknown: 1' init.yaml >unknown.yaml; ! kubeadm config validate --config unknown.yaml")?;
+    master.ok("sed '1i unknown: 1' init.yaml >unknown.yaml; not kubeadm config validate --config unknown.yaml")?;
     master.ok("sed s/:2479/:2480/ init.yaml >wrong-port.yaml")?;
     let refused = master.sh("kubeadm init phase preflight --config wrong-port.yaml")?;
     assert!(refused.stderr.contains("ExternalEtcdVersion"), "{}", refused.stderr);

@@ -40,5 +40,5 @@ fn its_calls_work() -> Result<()> {
     soon(&master, "kubectl wait --for=condition=Ready node/m02 --timeout=60s")?;
 
     worker.ok("kubeadm reset --cri-socket /run/containerd/containerd.sock --force")?;
-    worker.ok("test ! -e /etc/kubernetes/kubelet.conf; ! pidof kubelet").map(drop)
+    worker.ok("test ! -e /etc/kubernetes/kubelet.conf; not pidof kubelet").map(drop)
 }
