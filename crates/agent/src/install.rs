@@ -30,7 +30,7 @@ use crate::standby::Standby;
 
 const GROUP: &str = "kadm:agents";
 
-fn unit() -> String {
+fn unit(program: &str) -> String {
     format!(
         "[Unit]\n\
          Description=kadm agent: keeps the Kubernetes API within reach\n\
@@ -38,7 +38,7 @@ fn unit() -> String {
          StartLimitIntervalSec=0\n\
          \n\
          [Service]\n\
-         ExecStart={AGENT_BINARY} agent\n\
+         ExecStart={program} agent\n\
          Restart=always\n\
          RestartSec=200ms\n\
          OOMScoreAdjust=-999\n\
@@ -163,15 +163,29 @@ pub async fn enable(run: &Run) -> Result<()> {
 /// Says whether the binary or the unit has changed.
 async fn copy_self(run: &Run) -> Result<bool> {
     let run = run.replacing();
+    let (files, link) = (&run.files, layout::AGENT_FOLDER_LINK);
+    let source = process::own_path().filter(|path| !files.is_same(path, AGENT_BINARY));
+    let [usual, other] = layout::AGENT_FOLDERS;
+    let folder = if files.is_read_only(usual) { other } else { usual };
+    let program = format!("{folder}/kadm");
     let mut plan = Plan::from(Step::File {
-        path: AGENT_BINARY.into(),
+        path: program.clone(),
         content: process::own_binary()?,
         mode: Mode::Program,
         secret: true,
     });
-    plan.file(layout::AGENT_UNIT_FILE, unit(), Mode::Public);
+    plan.file(layout::AGENT_UNIT_FILE, unit(&program), Mode::Public);
+    // kadm 0.2 kept the binary in a folder there. The link takes its place in one step.
+    let beside = format!("{link}.new");
+    if files.is_folder(link) && files.link_target(link).is_none() {
+        plan.push(Step::Link { path: beside.clone(), target: folder.into() })
+            .push(Step::Swapped(beside.clone(), link.into()));
+    } else {
+        plan.push(Step::Link { path: link.into(), target: folder.into() });
+    }
+    plan.absent(beside);
     let changed = run.apply(plan).await?;
-    if let Some(source) = process::own_path().filter(|path| path != std::path::Path::new(AGENT_BINARY)) {
+    if let Some(source) = source {
         run.apply(Step::Link { path: layout::AGENT_SOURCE.into(), target: source.display().to_string() }).await?;
     }
     Ok(changed)

@@ -64,7 +64,7 @@ fn configuration(own: &NodeRoutes) -> Value {
     let ranges: Vec<_> = own.ranges.iter().map(|range| json!([{"subnet": range}])).collect();
     let bridge = json!({
         "type": "bridge",
-        "bridge": "cni0",
+        "bridge": layout::POD_BRIDGE,
         "isDefaultGateway": true,
         "hairpinMode": true,
         // A node that has joined again has another range, and its bridge still has the old address.

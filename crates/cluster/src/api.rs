@@ -23,12 +23,12 @@ pub enum Patch {
     Apply,
 }
 
-/// A client of one HTTP server: an API server, etcd's gateway, or a health port.
+/// A client of one HTTP server: an API server or a health port.
 #[derive(Clone)]
 pub struct Api {
     server: String,
     pub(crate) client: Option<kube::Client>,
-    deadline: Duration,
+    pub(crate) deadline: Duration,
     patience: Duration,
 }
 
@@ -56,12 +56,7 @@ impl Api {
     }
 
     pub(crate) fn unreachable(&self, cause: String) -> Error {
-        let server = self.server.clone();
-        if cause.contains("invalid peer certificate") {
-            Error::Untrusted { server, cause }
-        } else {
-            Error::Unreachable { server, cause }
-        }
+        Error::unreachable(&self.server, cause)
     }
 
     /// One request, whatever its status.

@@ -27,34 +27,39 @@ pub struct Credentials {
     pub other: Map<String, Value>,
 }
 
+pub(crate) fn config(server: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<kube::Config> {
+    let failed = |cause: &dyn std::fmt::Display| Error::Setup { server: server.into(), cause: cause.to_string() };
+    let mut config = kube::Config::new(server.parse().map_err(|error| failed(&error))?);
+    config.default_retry = false;
+    let agent = http::HeaderValue::from_static(concat!("kadm/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((http::header::USER_AGENT, agent));
+    config.connect_timeout = Some(Duration::from_secs(5));
+    match trust {
+        Trust::Authority { pem, name } => {
+            let blocks = pem::parse_many(pem).map_err(|error| failed(&error))?.into_iter();
+            config.root_cert =
+                Some(blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect());
+            config.tls_server_name = name.map(str::to_owned);
+        }
+        Trust::System => {}
+        Trust::Anyone => (config.root_cert, config.accept_invalid_certs) = (Some(Vec::new()), true),
+    }
+    if !matches!(trust, Trust::Anyone) {
+        config.auth_info =
+            serde_json::from_value(credentials.other.clone().into()).map_err(|_| failed(&"its user is malformed"))?;
+        config.auth_info.token = credentials.token.clone().map(Into::into);
+        if let Some((certificate, key)) = &credentials.certificate {
+            config.auth_info.client_certificate_data = Some(STANDARD.encode(certificate));
+            config.auth_info.client_key_data = Some(secrecy::SecretString::from(STANDARD.encode(key)));
+        }
+    }
+    Ok(config)
+}
+
 impl Api {
     pub fn new(server: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Self> {
-        let failed = |cause: &dyn std::fmt::Display| Error::Setup { server: server.into(), cause: cause.to_string() };
-        let mut config = kube::Config::new(server.parse().map_err(|error| failed(&error))?);
-        config.default_retry = false;
-        let agent = http::HeaderValue::from_static(concat!("kadm/", env!("CARGO_PKG_VERSION")));
-        config.headers.push((http::header::USER_AGENT, agent));
-        config.connect_timeout = Some(Duration::from_secs(5));
-        match trust {
-            Trust::Authority { pem, name } => {
-                let blocks = pem::parse_many(pem).map_err(|error| failed(&error))?.into_iter();
-                config.root_cert =
-                    Some(blocks.filter(|block| block.tag() == "CERTIFICATE").map(pem::Pem::into_contents).collect());
-                config.tls_server_name = name.map(str::to_owned);
-            }
-            Trust::System => {}
-            Trust::Anyone => (config.root_cert, config.accept_invalid_certs) = (Some(Vec::new()), true),
-        }
-        if !matches!(trust, Trust::Anyone) {
-            config.auth_info = serde_json::from_value(credentials.other.clone().into())
-                .map_err(|_| failed(&"its user is malformed"))?;
-            config.auth_info.token = credentials.token.clone().map(Into::into);
-            if let Some((certificate, key)) = &credentials.certificate {
-                config.auth_info.client_certificate_data = Some(STANDARD.encode(certificate));
-                config.auth_info.client_key_data = Some(secrecy::SecretString::from(STANDARD.encode(key)));
-            }
-        }
-        let client = kube::Client::try_from(config).map_err(|error| failed(&crate::root_cause(&error)))?;
+        let client = kube::Client::try_from(config(server, trust, credentials)?)
+            .map_err(|error| Error::Setup { server: server.into(), cause: crate::root_cause(&error) })?;
         Ok(Self::from_client(server, Some(client)))
     }
 

@@ -35,6 +35,15 @@ pub enum Error {
 }
 
 impl Error {
+    fn unreachable(server: &str, cause: String) -> Self {
+        let server = server.into();
+        if cause.contains("invalid peer certificate") {
+            Self::Untrusted { server, cause }
+        } else {
+            Self::Unreachable { server, cause }
+        }
+    }
+
     /// The HTTP status of a refusal.
     pub fn code(&self) -> Option<u16> {
         if let Self::Refused { code, .. } = self { Some(*code) } else { None }

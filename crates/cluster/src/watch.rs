@@ -1,13 +1,16 @@
 //! Follows a list of objects as it changes.
 
-use std::{collections::BTreeMap, ops::ControlFlow, pin::pin};
+use std::{collections::BTreeMap, ops::ControlFlow, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::{Api, Error, Result, root_cause};
 
 const PAGE: usize = 250;
+/// A server sends a bookmark each minute, so a watch that is silent for this long has lost its connection.
+const SILENCE: Duration = Duration::from_secs(75);
 
 /// What is kept of each object of a list, by its UID.
 struct Seen<F> {
@@ -82,9 +85,10 @@ impl Api {
             );
             let request =
                 http::Request::get(path).body(Vec::new()).map_err(|error| self.unreachable(error.to_string()))?;
-            let stream = client.request_stream(request).await.map_err(|error| self.unreachable(root_cause(&error)))?;
-            let mut lines = pin!(stream.lines());
-            while let Some(line) = lines.next().await {
+            let silent = |_| self.unreachable(format!("no answer within {:?}", self.deadline));
+            let stream = timeout(self.deadline, client.request_stream(request)).await.map_err(silent)?;
+            let mut lines = pin!(stream.map_err(|error| self.unreachable(root_cause(&error)))?.lines());
+            while let Ok(Some(line)) = timeout(SILENCE, lines.next()).await {
                 let line = line.map_err(|error| self.unreachable(root_cause(&error)))?;
                 let event = serde_json::from_str::<serde_json::Map<_, _>>(&line)
                     .map_err(|_| Error::Unreadable { request: list.clone(), cause: "an event is not JSON".into() })?;
@@ -95,7 +99,7 @@ impl Api {
                 }
             }
             // A server that is shutting down ends each watch at once.
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
     }
 }

@@ -1,6 +1,6 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
-use kadm_config::{At, Component, Problem, yaml};
+use kadm_config::{At, Component, Problem, documents::Arguments, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -63,16 +63,7 @@ impl Pod {
     /// The flags' names and values, whether written `--a=b`, `--a b` or `--a`.
     pub fn flags(&self) -> Vec<(&str, &str)> {
         let words = ["command", "args"].into_iter().flat_map(|list| items(&self.container()[list]));
-        let mut words = words.filter_map(Value::as_str).peekable();
-        let mut flags = Vec::new();
-        while let Some(word) = words.next() {
-            let Some(flag) = word.strip_prefix("--") else { continue };
-            flags.push(
-                flag.split_once('=')
-                    .unwrap_or_else(|| (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"))),
-            );
-        }
-        flags
+        Arguments::pairs(words.filter_map(Value::as_str))
     }
 
     /// The value that the program will use.
@@ -82,27 +73,38 @@ impl Pod {
 
     /// Changes a flag where it stands, or adds it at the end.
     pub fn set_flag(&mut self, name: &str, value: &str) {
-        let (bare, joined) = (format!("--{name}"), format!("--{name}="));
-        let setting = Value::from(format!("{joined}{value}"));
-        let container = self.container_mut();
-        let mut found = false;
+        let setting = Value::from(format!("--{name}={value}"));
+        if !self.replace_flag(name, Some(&setting)) {
+            let container = self.container_mut();
+            let list = if container["args"].is_array() { "args" } else { "command" };
+            push(&mut container[list], setting);
+        }
+    }
+
+    pub fn remove_flag(&mut self, name: &str) {
+        self.replace_flag(name, None);
+    }
+
+    /// Says whether the flag was there.
+    fn replace_flag(&mut self, name: &str, setting: Option<&Value>) -> bool {
+        let (bare, joined, mut found) = (format!("--{name}"), format!("--{name}="), false);
         for list in ["command", "args"] {
-            let Some(Value::Array(words)) = container.get_mut(list) else { continue };
+            let Some(Value::Array(words)) = self.container_mut().get_mut(list) else { continue };
             let mut after_bare = false;
             words.retain_mut(|word| {
                 let text = word.as_str().unwrap_or_default();
                 let is_old_value = after_bare && !text.starts_with('-');
                 after_bare = text == bare;
-                if after_bare || text.starts_with(&joined) {
-                    (*word, found) = (setting.clone(), true);
+                let is_flag = after_bare || text.starts_with(&joined);
+                found |= is_flag;
+                match setting.filter(|_| is_flag) {
+                    Some(setting) => word.clone_from(setting),
+                    None => return !is_flag && !is_old_value,
                 }
-                !is_old_value
+                true
             });
         }
-        if !found {
-            let list = if container["args"].is_array() { "args" } else { "command" };
-            push(&mut container[list], setting);
-        }
+        found
     }
 
     /// Makes it a new pod to the kubelet, with nothing else changed.

@@ -83,7 +83,7 @@ pub fn static_pod(master: &Master, component: Component, situation: &Situation) 
         accounts.confine(component, &mut assembled);
     }
     let patched = patches.apply(component.name(), assembled)?;
-    let pod = Pod::new(component, patched).map_err(|cause| {
+    let mut pod = Pod::new(component, patched).map_err(|cause| {
         Problem::new(
             patches.last_file(component.name()).unwrap_or_default(),
             At::Nowhere,
@@ -91,6 +91,9 @@ pub fn static_pod(master: &Master, component: Component, situation: &Situation) 
             format!("{component}: {cause}"),
         )
     })?;
+    if component == Component::Etcd {
+        crate::etcd::flags::respell(&mut pod);
+    }
     let hands_over = master.cluster.kadm.agent && component != Component::Etcd && handover::obstacle(&pod).is_none();
     Ok(if hands_over { handover::prepare(pod) } else { pod })
 }

@@ -9,6 +9,10 @@ pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 pub const SUPPLY_DIR: &str = "/etc/kubernetes/kadm";
 pub const CNI_DIR: &str = "/etc/cni/net.d";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-kadm.conflist";
+/// The bridge of the built-in pod network.
+pub const POD_BRIDGE: &str = "cni0";
+/// Where the host-local plugin notes which of its addresses are taken.
+pub const POD_ADDRESSES: &str = "/var/lib/cni/networks/kadm";
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 pub const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
 pub const KUBELET_CONF: &str = "/etc/kubernetes/kubelet.conf";
@@ -22,9 +26,15 @@ pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml
 /// Where the kubelet looks for logins to registries.
 pub const KUBELET_LOGINS: &str = "/var/lib/kubelet/config.json";
 pub const KUBELET_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const KUBELET_DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/10-kadm.conf";
+
+pub const MODULES_FILE: &str = "/etc/modules-load.d/kadm.conf";
+/// The last file by name wins, and hardening guides turn forwarding off in one that begins with 99.
+pub const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-kadm.conf";
 
 pub const STATE_DIR: &str = "/var/lib/kadm";
 pub const NODE_RECORD: &str = "/var/lib/kadm/node.json";
+pub const MACHINE_CHANGES: &str = "/var/lib/kadm/machine.json";
 pub const MASTER_LIST: &str = "/var/lib/kadm/masters.json";
 pub const KNOWN_GOOD_DIR: &str = "/var/lib/kadm/known-good";
 pub const STANDBY_DIR: &str = "/var/lib/kadm/standby";
@@ -40,6 +50,10 @@ pub const PAUSE_MARK: &str = "/run/kadm/paused";
 pub const AGENT_CONF: &str = "/var/lib/kadm/agent.conf";
 /// The agent runs a copy, so that deleting the binary that ran `init` cannot cost the cluster its next reboot.
 pub const AGENT_BINARY: &str = "/var/lib/kadm/bin/kadm";
+/// The folder of [`AGENT_BINARY`] is a link to the first of these that can be written. SELinux lets systemd run a
+/// program from them, and none from `/var/lib`.
+pub const AGENT_FOLDERS: [&str; 2] = ["/usr/local/libexec/kadm", "/opt/kadm"];
+pub const AGENT_FOLDER_LINK: &str = "/var/lib/kadm/bin";
 /// A link to the binary that installed the agent.
 pub const AGENT_SOURCE: &str = "/var/lib/kadm/source";
 /// The data that a restore replaces stays in etcd's folder, under this name and the time.

@@ -17,6 +17,7 @@ pub mod patch;
 mod problem;
 mod redact;
 pub mod release;
+pub mod removed_flags;
 mod resolve;
 mod schema;
 mod shape;

@@ -1,6 +1,6 @@
 //! The one table of what differs between Kubernetes releases.
 
-use crate::Version;
+use crate::{EtcdVersion, Version};
 
 /// How many minor releases a kubelet may be behind the API server.
 pub const KUBELET_SKEW: u16 = 3;
@@ -64,6 +64,8 @@ pub struct Release {
     /// Whether the lab has proved this row. The others follow upstream's source.
     pub tested: bool,
     pub etcd: &'static str,
+    /// The oldest external etcd that kubeadm accepts.
+    pub least_external_etcd: EtcdVersion,
     pub coredns: &'static str,
     pub pause: &'static str,
     /// Whether pods name their probe ports.
@@ -85,6 +87,7 @@ const V1_32: Release = Release {
     minor: 32,
     tested: true,
     etcd: "3.5.16-0",
+    least_external_etcd: EtcdVersion::new(5, 11),
     coredns: "v1.11.3",
     pause: "3.10",
     named_probe_ports: false,
@@ -121,6 +124,7 @@ const V1_33: Release = Release {
 const V1_34: Release = Release {
     minor: 34,
     etcd: "3.6.5-0",
+    least_external_etcd: EtcdVersion::new(5, 24),
     coredns: "v1.12.1",
     pause: "3.10.1",
     named_probe_ports: true,

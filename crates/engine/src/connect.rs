@@ -74,6 +74,20 @@ pub fn as_agent(files: &Files, master: &Master) -> Result<Api> {
 
 /// The etcd member at `url`, with the API server's identity if this node has one.
 pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
+    as_etcds_client(files, master, url, Etcd::new)
+}
+
+/// The same for what a member serves over HTTP.
+pub fn etcd_http_at(files: &Files, master: &Master, url: &str) -> Result<Api> {
+    Ok(as_etcds_client(files, master, url, Api::new)?.with_deadline(Duration::from_secs(3)))
+}
+
+fn as_etcds_client<T>(
+    files: &Files,
+    master: &Master,
+    url: &str,
+    client: fn(&str, Trust<'_>, &Credentials) -> kadm_cluster::Result<T>,
+) -> Result<T> {
     let paths = match &master.cluster.config.etcd.external {
         Some(external) => [&external.ca_file, &external.cert_file, &external.key_file]
             .map(|path| path.as_ref().map(ToString::to_string)),
@@ -90,5 +104,5 @@ pub fn etcd_at(files: &Files, master: &Master, url: &str) -> Result<Etcd> {
         None if url.starts_with("http://") => Trust::Anyone,
         None => Trust::System,
     };
-    Ok(Etcd(Api::new(url, trust, &credentials)?.with_deadline(Duration::from_secs(5))))
+    Ok(client(url, trust, &credentials)?)
 }

@@ -3,15 +3,12 @@
 use std::{fmt::Display, path::Path};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kadm_cluster::{
-    Api, Locator, Patch,
-    etcd::{Change, Etcd},
-};
+use kadm_cluster::{Api, Locator, Patch, etcd::Change};
 use kadm_config::yaml;
 use kadm_host::{
     Mode,
     cri::Runtime,
-    mounts,
+    kernel, mounts,
     systemd::{self, State, Verb},
 };
 use serde_json::Value;
@@ -113,6 +110,8 @@ impl Run {
                 self.change(Action::Update, format!("the owner of {}", it.path), given).await
             }
             Step::Absent(path) => self.remove(path),
+            Step::AbsentIfEmpty(path) if files.list(path)?.iter().any(|inner| files.exists(inner)) => Ok(false),
+            Step::AbsentIfEmpty(path) => self.remove(path),
             Step::Swapped(first, second) => {
                 self.change(Action::Update, second, async { files.swap(first, second) }).await
             }
@@ -120,6 +119,22 @@ impl Run {
                 self.change(Action::Unmount, path.display(), async { mounts::unmount(path, flags) }).await
             }
             Step::Service(verb, name) => self.service(*verb, name).await,
+            Step::UnitsReloaded => self.change(Action::Update, "systemd's units", systemd::reload()).await,
+            Step::Sysctl(name, value) if kernel::sysctl(name).as_ref() == Some(value) => Ok(false),
+            Step::Sysctl(name, value) => {
+                let target = format!("{} to {value}", name.replace('/', "."));
+                self.change(Action::Update, target, async { kernel::set_sysctl(name, value) }).await
+            }
+            Step::Module(module, is_wanted) if module.is_loaded() == *is_wanted => Ok(false),
+            Step::Module(module, is_wanted) => {
+                let action = if *is_wanted { Action::Enable } else { Action::Disable };
+                self.change(action, format!("the module {}", module.name), module.set_loaded(*is_wanted)).await
+            }
+            Step::NoBridge(name) if !kernel::bridges().iter().any(|found| found == name) => Ok(false),
+            Step::NoBridge(name) => {
+                self.change(Action::Remove, format!("the bridge {name}"), kadm_host::routing::remove_interface(name))
+                    .await
+            }
             Step::Imported(socket, archive) => {
                 let imported = kadm_host::cri::import(socket, archive);
                 self.change(Action::Create, format!("the images in {archive}"), imported).await
@@ -151,7 +166,7 @@ impl Run {
             }
             Step::Object(locator, object) => self.object(api, locator, Patch::Apply, object).await,
             Step::Patched(locator, kind, patch) => self.replacing().object(api, locator, *kind, patch).await,
-            Step::Etcd(change) => {
+            Step::Etcd(etcd, change) => {
                 let (action, target) = match change {
                     Change::AddLearner(peer) => (Action::Create, format!("etcd learner {peer}")),
                     Change::Promote(member) => (Action::Update, format!("etcd member {} to a voter", member.label())),
@@ -161,7 +176,7 @@ impl Run {
                     Change::Defragment(member) => (Action::Update, format!("the database file of {}", member.label())),
                     Change::Disarm(id) => (Action::Remove, format!("the space alarm of etcd member {id:x}")),
                 };
-                self.change(action, target, Etcd(api.clone()).change(change)).await
+                self.change(action, target, etcd.change(change)).await
             }
             Step::NoDeadPod(locator) => {
                 let path = format!("{}?gracePeriodSeconds=0", locator.path());

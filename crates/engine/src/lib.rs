@@ -9,6 +9,7 @@ mod error;
 mod event;
 mod execute;
 pub mod expiry;
+pub mod external_etcd;
 pub mod keystore;
 pub mod known_good;
 pub mod manifest;

@@ -36,10 +36,18 @@ pub enum Step {
     },
     /// A file or a folder that should not be there.
     Absent(PathBuf),
+    /// A folder that should not be there, unless it holds something.
+    AbsentIfEmpty(PathBuf),
     /// Two paths that trade places. The second need not exist.
     Swapped(String, String),
     Unmounted(PathBuf, Vec<UnmountFlag>),
     Service(Verb, &'static str),
+    UnitsReloaded,
+    /// A setting of the running kernel, and its value.
+    Sysctl(String, String),
+    /// A kernel module, and whether it should be loaded.
+    Module(kadm_host::kernel::Module, bool),
+    NoBridge(&'static str),
     Image(CriSocket, String, Option<Login>),
     /// The images in an archive.
     Imported(CriSocket, String),
@@ -57,8 +65,7 @@ pub enum Step {
     NoObject(Locator),
     /// A pod whose kubelet will never confirm that it has stopped.
     NoDeadPod(Locator),
-    /// This one goes to etcd's client, not to the API's.
-    Etcd(kadm_cluster::etcd::Change),
+    Etcd(kadm_cluster::etcd::Etcd, kadm_cluster::etcd::Change),
 }
 
 impl Step {

@@ -5,7 +5,7 @@ use std::{net::SocketAddr, time::Duration};
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use kadm_cluster::etcd::{Change, Etcd, Member, Status};
 use kadm_components::etcd::{peer_url, url};
-use kadm_config::{Master, layout::ETCD_CLIENT_PORT};
+use kadm_config::{EtcdVersion, Master, layout::ETCD_CLIENT_PORT};
 use kadm_host::Files;
 
 use crate::{Error, Kind, Result, Run, Step, connect, keystore, masters::MasterList};
@@ -24,6 +24,10 @@ impl Seat {
         self.answer.as_ref().is_some_and(|(_, status)| status.leader != 0)
     }
 
+    pub fn version(&self) -> Option<EtcdVersion> {
+        self.answer.as_ref()?.1.version.parse().ok()
+    }
+
     pub fn client(&self) -> Option<&Etcd> {
         self.answer.as_ref().map(|(client, _)| client)
     }
@@ -36,7 +40,7 @@ pub struct Quorum {
 impl Quorum {
     /// Asks this master's member, those that its disk knows of, and those at `hints`.
     pub async fn survey(files: &Files, master: &Master, hints: &[String]) -> Result<Self> {
-        let client = |url: &str| Result::Ok(Etcd(connect::etcd_at(files, master, url)?.0.with_deadline(DEADLINE)));
+        let client = |url: &str| Result::Ok(connect::etcd_at(files, master, url)?.with_deadline(DEADLINE));
         let ask = async |url: String| {
             let etcd = client(&url)?;
             Result::Ok(tokio::try_join!(etcd.status(), etcd.members())?)
@@ -96,7 +100,7 @@ impl Quorum {
     pub async fn ask_leader(&self, run: &Run, change: Change) -> Result<()> {
         let leader =
             self.leader().and_then(Seat::client).ok_or_else(|| Error::new(Kind::Cluster, "etcd has no leader"))?;
-        run.apply_to(&leader.0.clone().with_deadline(3 * DEADLINE), Step::Etcd(change)).await.map(drop)
+        run.apply(Step::Etcd(leader.clone().with_deadline(3 * DEADLINE), change)).await.map(drop)
     }
 
     /// Lets another member lead, if this one does, so that pausing it costs no election.
@@ -121,9 +125,7 @@ fn tolerance(voters: impl Iterator<Item = bool>) -> Option<usize> {
 /// The client URLs of this master's member, and of the others that its disk names.
 pub fn known_urls(files: &Files, master: &Master) -> std::collections::BTreeSet<String> {
     if let Some(external) = &master.cluster.config.etcd.external {
-        // All that kadm asks of etcd goes over HTTP.
-        let urls = if external.http_endpoints.is_empty() { &external.endpoints } else { &external.http_endpoints };
-        return urls.iter().cloned().collect();
+        return external.endpoints.iter().cloned().collect();
     }
     let mut known = MasterList::load(files).unwrap_or_default().masters;
     if known.is_empty() {

@@ -13,12 +13,14 @@ pub struct Run {
     pub keep_existing: bool,
     /// Whether to wait out the whole timeout, as kubeadm does, for a server that someone else may still be starting.
     pub patient: bool,
+    /// False where kadm stands in for kubeadm, which only checks the kernel.
+    pub changes_kernel: bool,
     pub(crate) reporter: Arc<dyn Reporter>,
 }
 
 impl Run {
     pub fn new(files: Files, reporter: Arc<dyn Reporter>) -> Self {
-        Self { files, dry_run: false, keep_existing: false, patient: false, reporter }
+        Self { files, dry_run: false, keep_existing: false, patient: false, changes_kernel: true, reporter }
     }
 
     /// The same run, for things that are kadm's alone and that nobody edits.

@@ -28,6 +28,15 @@ impl Files {
         Ok(Draft { file: file.map_err(failed("write", &path))?, path })
     }
 
+    /// The files in a folder that are being written, or whose writer has died.
+    pub fn drafts(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
+        let mut paths = self.list(folder).unwrap_or_default();
+        paths.retain(|path| {
+            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
+        });
+        paths
+    }
+
     /// A file to read in parts.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<File> {
         let path = self.locate(path);

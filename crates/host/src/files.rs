@@ -144,6 +144,12 @@ impl Files {
         self.locate(path).is_file()
     }
 
+    /// Whether two paths are spelt alike, or lead to one place.
+    pub fn is_same(&self, first: impl AsRef<Path>, second: impl AsRef<Path>) -> bool {
+        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+        real(self.locate(first)) == real(self.locate(second))
+    }
+
     pub fn is_folder(&self, path: impl AsRef<Path>) -> bool {
         self.locate(path).is_dir()
     }
@@ -276,13 +282,22 @@ impl Files {
             .is_ok_and(|real| real.ancestors().all(|part| part.metadata().is_ok_and(is_safe)))
     }
 
+    /// Whether the disk that holds `path`, or that would hold it, is mounted read-only.
+    pub fn is_read_only(&self, path: impl AsRef<Path>) -> bool {
+        self.disk(path).is_some_and(|disk| disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
+    }
+
+    fn disk(&self, path: impl AsRef<Path>) -> Option<rustix::fs::StatVfs> {
+        self.locate(path).ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())
+    }
+
     pub fn size(&self, path: impl AsRef<Path>) -> Option<u64> {
         self.locate(path).metadata().ok().map(|metadata| metadata.len())
     }
 
     /// The free bytes and all bytes of the disk that holds `path`, or that would hold it.
     pub fn space(&self, path: impl AsRef<Path>) -> Option<(u64, u64)> {
-        let disk = self.locate(path).ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())?;
+        let disk = self.disk(path)?;
         Some((disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize)))
     }
 }

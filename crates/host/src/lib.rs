@@ -6,12 +6,15 @@ pub mod cri;
 mod draft;
 pub mod facts;
 mod files;
+pub mod firewalld;
+pub mod kernel;
 mod lock;
 pub mod mounts;
 pub mod network;
 pub mod process;
 pub mod routing;
 pub mod systemd;
+mod tree;
 
 use std::{io, path::PathBuf};
 

@@ -23,9 +23,13 @@ pub fn addresses() -> Vec<IpAddr> {
     interfaces().into_iter().filter(|(name, _)| name != "kube-ipvs0").map(|(_, address)| address).collect()
 }
 
-/// The MTU of the interface that has `address`.
+/// The interface that has `address`.
+pub fn interface(address: IpAddr) -> Option<String> {
+    interfaces().into_iter().find(|(_, found)| *found == address).map(|(name, _)| name)
+}
+
 pub fn mtu(address: IpAddr) -> Option<u32> {
-    let (name, _) = interfaces().into_iter().find(|(_, found)| *found == address)?;
+    let name = interface(address)?;
     Files::default().read_text(format!("/sys/class/net/{name}/mtu")).ok()??.trim().parse().ok()
 }
 

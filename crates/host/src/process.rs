@@ -44,6 +44,17 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
+/// Has the folders that this process and its children make be readable by all, unless they are meant to be private.
+pub fn use_standard_umask() {
+    rustix::process::umask(rustix::fs::Mode::WGRP | rustix::fs::Mode::WOTH);
+}
+
+/// The words that a process was started with. One that has ended has none.
+pub fn command_line(id: u32) -> Vec<String> {
+    let text = Files::default().read_text(format!("/proc/{id}/cmdline")).ok().flatten().unwrap_or_default();
+    text.split_terminator('\0').map(str::to_owned).collect()
+}
+
 /// The running program, even if its file has been replaced since it started.
 pub fn own_binary() -> Result<Vec<u8>> {
     Ok(Files::default().read("/proc/self/exe")?.unwrap_or_default())

@@ -33,6 +33,10 @@ pub async fn set_route(range: IpNet, gateway: Option<IpAddr>) -> Result<()> {
     .map(drop)
 }
 
+pub async fn remove_interface(name: &str) -> Result<()> {
+    output("ip", &["link", "delete", name]).await.map(drop)
+}
+
 /// What the pods of one range need from a node's firewall.
 #[derive(Clone, Copy, Debug)]
 pub enum Rule {

@@ -35,17 +35,21 @@ pub enum State {
     Running,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Unit {
     pub state: State,
     pub enabled: bool,
     /// When its main process started.
     pub started: Option<Timestamp>,
+    pub main_process: Option<u32>,
+    pub file: String,
+    /// Those that systemd has read.
+    pub drop_ins: Vec<String>,
     stale: bool,
 }
 
 pub async fn unit(name: &str) -> Result<Unit> {
-    let wanted = "--property=LoadState,ActiveState,SubState,UnitFileState,MainPID,NeedDaemonReload,ExecMainStartTimestampMonotonic";
+    let wanted = "--property=LoadState,ActiveState,SubState,UnitFileState,MainPID,FragmentPath,DropInPaths,NeedDaemonReload,ExecMainStartTimestampMonotonic";
     let text = process::output("systemctl", &["show", wanted, name]).await?;
     let property =
         |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default();
@@ -65,6 +69,9 @@ pub async fn unit(name: &str) -> Result<Unit> {
         state,
         enabled: property("UnitFileState").starts_with("enabled"),
         started: age.and_then(|age| crate::now().checked_sub(jiff::SignedDuration::from_micros(age)).ok()),
+        main_process: property("MainPID").parse().ok().filter(|id| *id != 0),
+        file: property("FragmentPath").into(),
+        drop_ins: property("DropInPaths").split_whitespace().map(str::to_owned).collect(),
         stale: property("NeedDaemonReload") == "yes",
     })
 }
@@ -72,9 +79,19 @@ pub async fn unit(name: &str) -> Result<Unit> {
 /// `found` is the unit as it was a moment ago.
 pub async fn change(verb: Verb, name: &str, found: &Unit) -> Result<()> {
     if found.stale {
-        process::output("systemctl", &["daemon-reload"]).await?;
+        reload().await?;
     }
-    process::output("systemctl", &[verb.word(), name]).await.map(drop)
+    process::output("systemctl", &[verb.word(), name]).await?;
+    if matches!(verb, Verb::Enable | Verb::Disable) {
+        // systemd does not flush the link, and a power cut would undo the change. A unit may have no link there.
+        let _ = crate::files::sync("/etc/systemd/system/multi-user.target.wants".as_ref());
+    }
+    Ok(())
+}
+
+/// Has systemd read the units' files again.
+pub async fn reload() -> Result<()> {
+    process::output("systemctl", &["daemon-reload"]).await.map(drop)
 }
 
 /// The last lines that a unit has logged since a moment. A machine without a journal gives none.

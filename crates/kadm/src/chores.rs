@@ -23,6 +23,9 @@ use kadm_lifecycle::backup::schedule;
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
 pub async fn run(run: &Run, record: &Record) {
+    if record.finished {
+        kadm_preflight::keep_drop_in(run).await.unwrap_or_else(|error| run.warn(error.0.message));
+    }
     let Some(record) = &record.member() else { return };
     let renewals = persist("renewing certificates", async || renew(run, &record.master).await);
     if record.master.runs == Runs::Etcd {

@@ -23,6 +23,7 @@ pub enum Outcome {
 }
 
 fn main() -> ExitCode {
+    kadm_host::process::use_standard_umask();
     let mut words = std::env::args_os();
     let called = words.next().unwrap_or_default();
     let persona = if Path::new(&called).file_name().is_some_and(|name| name == "kubeadm") {

@@ -26,6 +26,7 @@ impl Session {
         let mut run = Run::new(args.text("root").map_or_else(Files::default, Files::under), console.clone());
         run.dry_run = args.is_on("dry-run");
         run.patient = args.persona == Persona::Kubeadm;
+        run.changes_kernel = args.persona == Persona::Kadm;
         Self { args, run, console: console.clone(), located: None, lock: None }
     }
 

@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use kadm_components::Pod;
 use kadm_config::{
-    Cluster, Component, CriSocket, DnsName, Documents, Kind, Master, Node, documents::Argument, layout, patch::Patches,
+    Cluster, Component, CriSocket, DnsName, Documents, Kind, Master, Node,
+    documents::{Argument, Arguments},
+    layout,
+    patch::Patches,
     yaml,
 };
 use kadm_engine::{Error, Result, connect};
@@ -14,11 +17,7 @@ use kadm_pki::Bundle;
 fn kubelet_flags(files: &Files) -> Vec<Argument> {
     let text = files.read_text(layout::KUBELET_FLAGS).ok().flatten().unwrap_or_default();
     let words = text.trim().trim_start_matches("KUBELET_KUBEADM_ARGS=").trim_matches('"').split_whitespace();
-    let flag = |word: &str| {
-        let (name, value) = word.strip_prefix("--")?.split_once('=')?;
-        Some(Argument { name: name.parse().ok()?, value: value.into() })
-    };
-    words.filter_map(flag).collect()
+    Arguments::of_words(words).0
 }
 
 /// The runtime that the kubelet was told to use, wherever this release keeps that.

@@ -28,7 +28,7 @@ pub async fn run(run: &Run, master: &Master) -> Result<Vec<(String, u64, u64)>> 
     // The API server compacts by writing a key, which a full etcd refuses.
     if !alarms.is_empty() {
         match run
-            .apply_to(&leader.0.clone().with_deadline(LONGEST), Step::Etcd(Change::Compact(status.header.revision)))
+            .apply(Step::Etcd(leader.clone().with_deadline(LONGEST), Change::Compact(status.header.revision)))
             .await
         {
             Err(error) if !error.0.message.contains("has been compacted") => return Err(error),
@@ -41,14 +41,14 @@ pub async fn run(run: &Run, master: &Master) -> Result<Vec<(String, u64, u64)>> 
     for Seat { member, answer } in order {
         let Some((etcd, before)) = answer else { continue };
         survey().await?.step_down(run, member).await?;
-        run.apply_to(&etcd.0.clone().with_deadline(LONGEST), Step::Etcd(Change::Defragment(member.clone()))).await?;
+        run.apply(Step::Etcd(etcd.clone().with_deadline(LONGEST), Change::Defragment(member.clone()))).await?;
         let is_back =
             async || Ok(Progress::when(survey().await?.voters().all(Seat::is_healthy), "a member has no leader"));
         run.wait(member.label(), master.node.timeouts.etcd_call.0, is_back).await?;
         sizes.push((member.name.clone(), before.size, etcd.status().await?.size));
     }
     for member in alarms {
-        run.apply_to(&leader.0, Step::Etcd(Change::Disarm(member))).await?;
+        run.apply(Step::Etcd(leader.clone(), Change::Disarm(member))).await?;
     }
     Ok(sizes)
 }

@@ -1,6 +1,7 @@
 //! Removes what kadm, or kubeadm, made on this node.
 
 use std::{
+    collections::BTreeSet,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -88,6 +89,18 @@ pub async fn stop_pods(run: &Run, socket: &CriSocket) -> Result<()> {
     Ok(())
 }
 
+/// Removes what the built-in pod network has made, but for its configuration file.
+pub async fn remove_pod_network(run: &Run, record: Option<&Record>) -> Result<()> {
+    let Some(cluster) = record.map(Record::cluster).filter(|cluster| cluster.has_builtin_network()) else {
+        return Ok(());
+    };
+    let routes =
+        kadm_host::routing::routes().await.unwrap_or_default().into_keys().map(|range| Step::Route(range, None));
+    let rules = cluster.config.networking.pod_subnet.into_iter().flat_map(|pods| pods.iter()).flat_map(Rule::all);
+    let rest = [Step::NoBridge(layout::POD_BRIDGE), Step::Absent(layout::POD_ADDRESSES.into())];
+    run.apply(routes.chain(rules.map(|rule| Step::Rule(rule, false))).chain(rest).collect::<Plan>()).await.map(drop)
+}
+
 /// Removes the files. The record goes last, so that a reset that is killed still knows its way the next time.
 pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup) -> Result<()> {
     let files = &run.files;
@@ -98,12 +111,6 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
         if let Err(error) = run.apply(unmount).await {
             run.warn(error);
         }
-    }
-    if let Some(cluster) = record.map(Record::cluster).filter(|cluster| cluster.has_builtin_network()) {
-        let routes =
-            kadm_host::routing::routes().await.unwrap_or_default().into_keys().map(|range| Step::Route(range, None));
-        let rules = cluster.config.networking.pod_subnet.into_iter().flat_map(|pods| pods.iter()).flat_map(Rule::all);
-        run.apply(routes.chain(rules.map(|rule| Step::Rule(rule, false))).collect::<Plan>()).await?;
     }
     // The PKI goes before the manifest that may be all that says where it is.
     let mut paths = pki_files(files, record, cleanup);
@@ -122,8 +129,19 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
     paths.extend(own.map(PathBuf::from));
     let kept = [layout::SNAPSHOT_DIR, layout::NODE_RECORD].map(Path::new);
     paths.extend(files.list(layout::STATE_DIR)?.into_iter().filter(|path| !kept.contains(&path.as_path())));
+    paths.extend(layout::AGENT_FOLDERS.map(PathBuf::from));
+    paths.extend(drafts(files, &paths));
     paths.push(layout::NODE_RECORD.into());
-    run.apply(paths.into_iter().map(Step::Absent).collect::<Plan>()).await.map(drop)
+    let folders = [Path::new(layout::KUBELET_DROP_IN).parent(), Some(Path::new(layout::STATE_DIR))];
+    let folders = folders.into_iter().flatten().map(|folder| Step::AbsentIfEmpty(folder.into()));
+    run.apply(paths.into_iter().map(Step::Absent).chain(folders).collect::<Plan>()).await.map(drop)
+}
+
+/// What a write that was cut short has left beside any of kadm's files.
+fn drafts(files: &Files, paths: &[PathBuf]) -> Vec<PathBuf> {
+    let machines = [layout::KUBELET_DROP_IN, layout::MODULES_FILE, layout::SYSCTL_FILE].map(Path::new);
+    let folders: BTreeSet<_> = paths.iter().map(PathBuf::as_path).chain(machines).filter_map(Path::parent).collect();
+    folders.into_iter().flat_map(|folder| files.drafts(folder)).collect()
 }
 
 /// Only the files that a cluster has by name: the folder may be shared with others.

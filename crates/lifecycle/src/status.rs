@@ -8,7 +8,7 @@ use kadm_config::{Component, DnsName, Master, Runs, layout};
 use kadm_engine::{
     Probe,
     agent::{self, ComponentStatus, MasterStatus, Server},
-    connect, expiry,
+    connect, expiry, external_etcd,
     known_good::KnownGood,
     manifest,
     quorum::{Quorum, Seat},
@@ -227,7 +227,24 @@ impl Report {
         let report = self.etcd.insert(EtcdReport::default());
         let quorum = match Quorum::survey(files, master, &[]).await {
             Ok(quorum) => quorum,
-            Err(error) => return self.problems.push(format!("etcd is down: {}", error.0.message)),
+            Err(error) => {
+                // Where etcd has authentication on, only its root may ask about the members.
+                let endpoints = external_etcd::survey(files, master).await;
+                report.healthy = endpoints.iter().any(|endpoint| endpoint.read.is_ok());
+                if !report.healthy {
+                    return self.problems.push(format!("etcd is down: {}", error.0.message));
+                }
+                report.version =
+                    endpoints.iter().find_map(|it| it.version).map(|it| it.to_string()).unwrap_or_default();
+                for external_etcd::Endpoint { url, read, .. } in endpoints {
+                    if let Err(error) = read {
+                        self.problems.push(format!("an endpoint of etcd is down: {}", error.0.message));
+                        report.unhealthy.push(url.clone());
+                    }
+                    report.members.push(url);
+                }
+                return;
+            }
         };
         let names = |chosen: fn(&Seat) -> bool| {
             quorum.seats.iter().filter(|seat| chosen(seat)).map(|seat| seat.member.label().to_owned()).collect()

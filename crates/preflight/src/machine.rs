@@ -2,14 +2,25 @@
 
 use kadm_components::kubelet;
 use kadm_config::{Master, layout};
-use kadm_engine::Result;
-use kadm_host::{Files, process};
+use kadm_engine::{Result, Run};
+use kadm_host::{
+    Files,
+    kernel::{self, Module},
+    process,
+};
 
-use crate::{Candidate, Findings, path_check};
+use crate::{
+    Candidate, Findings, path_check,
+    prepare::{
+        kernel::{ALL_IPV6_FORWARDING, network_settings},
+        unit,
+    },
+};
 
 const MIB: u64 = 1 << 20;
 
-pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+pub async fn check(run: &Run, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    let files = &run.files;
     if !process::is_root() {
         findings.fail("IsPrivilegedUser", "this user is not root", "run the command with sudo");
     }
@@ -29,24 +40,24 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
         }
     }
     let config = kubelet::configuration(candidate.cluster, candidate.node)?;
-    let is_off = |field: &str, flag: &str| {
-        config[field] == false || candidate.node.registration.kubelet_extra_args.get(flag) == Some("false")
-    };
-    if read("/proc/swaps").lines().count() > 1 && !is_off("failSwapOn", "fail-swap-on") {
+    let flag = unit::flags(files, candidate.node).get("fail-swap-on").map(|value| value != "false");
+    if read("/proc/swaps").lines().count() > 1 && flag.unwrap_or(config["failSwapOn"] != false) {
         let remedy =
             "run `swapoff -a` and take swap out of /etc/fstab, or set `failSwapOn: false` in the KubeletConfiguration";
         // The kubelet may be given its flag in a file that kadm does not read.
         findings.warn("Swap", "swap is on, and by default the kubelet does not start then", remedy);
     }
-    let refuses_v1 = config["failCgroupV1"] == true
-        || (candidate.cluster.release().refuses_cgroup_v1 && !is_off("failCgroupV1", "fail-cgroupv1"));
-    cgroups(files, refuses_v1, findings);
-    forwarding(&read, candidate, findings);
+    cgroups(files, findings);
+    if run.changes_kernel {
+        modules(candidate, findings).await
+    } else {
+        network_sysctls(candidate, findings)
+    }
     disks(files, candidate, findings);
     Ok(())
 }
 
-fn cgroups(files: &Files, refuses_v1: bool, findings: &mut Findings) {
+fn cgroups(files: &Files, findings: &mut Findings) {
     let unified = files.read_text("/sys/fs/cgroup/cgroup.controllers").ok().flatten();
     let present = |name: &&str| match &unified {
         Some(list) => list.split_whitespace().any(|found| found == *name),
@@ -61,31 +72,41 @@ fn cgroups(files: &Files, refuses_v1: bool, findings: &mut Findings) {
             remedy,
         );
     }
-    if unified.is_none() && refuses_v1 {
-        let remedy = "boot with cgroup v2, or set `failCgroupV1: false` in the KubeletConfiguration";
-        findings.fail("SystemVerification", "this machine has cgroup v1, which the kubelet would refuse", remedy);
+}
+
+async fn modules(candidate: &Candidate<'_>, findings: &mut Findings) {
+    for module in Module::ALL.into_iter().filter(|_| candidate.cluster.has_builtin_network()) {
+        if !module.is_available().await {
+            let message =
+                format!("the built-in pod network needs the module {}, which modprobe cannot find", module.name);
+            findings.fail(
+                "SystemVerification",
+                message,
+                "install kmod and this kernel's modules, or boot the kernel that has them",
+            );
+        }
     }
 }
 
-fn forwarding(read: &impl Fn(&str) -> String, candidate: &Candidate<'_>, findings: &mut Findings) {
-    for range in candidate.cluster.config.networking.service_subnet.iter() {
-        let setting = if range.addr().is_ipv4() { "net/ipv4/ip_forward" } else { "net/ipv6/conf/default/forwarding" };
-        let (path, name) = (format!("/proc/sys/{setting}"), setting.replace('/', "."));
-        if read(&path).trim() != "1" {
-            let remedy = format!("run `sysctl -w {name}=1`, and put that setting in /etc/sysctl.d/");
-            findings.fail(
-                path_check("FileContent", &path),
-                format!("{name} is off, so pods could reach no other node"),
-                remedy,
-            );
-        }
+fn network_sysctls(candidate: &Candidate<'_>, findings: &mut Findings) {
+    // kubeadm leaves that one out.
+    let checked = network_settings(candidate.cluster).into_iter().filter(|setting| *setting != ALL_IPV6_FORWARDING);
+    for setting in checked.filter(|setting| kernel::sysctl(setting).is_none_or(|value| value != "1")) {
+        let (path, name) = (kernel::sysctl_path(setting).display().to_string(), setting.replace('/', "."));
+        let (loss, first) = match setting.starts_with("net/bridge") {
+            true => ("no Service on their own node", "modprobe br_netfilter; "),
+            false => ("no other node", ""),
+        };
+        let remedy = format!("run `{first}sysctl -w {name}=1`, and put that setting in /etc/sysctl.d/");
+        findings.fail(path_check("FileContent", &path), format!("{name} is off, so pods could reach {loss}"), remedy);
     }
 }
 
 fn disks(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
     // etcd sets aside two log files of 64 MB as it starts.
     let etcd = candidate.master.and_then(Master::own_etcd).map(|etcd| (etcd.data_dir.as_str(), 192));
-    let agent = candidate.cluster.kadm.agent.then_some((layout::STATE_DIR, 64));
+    let agent = [(layout::STATE_DIR, 1), (layout::AGENT_FOLDERS[0], 64)];
+    let agent = agent.into_iter().filter(|(folder, _)| candidate.cluster.kadm.agent && !files.is_read_only(folder));
     for (folder, needed) in
         [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent)
     {

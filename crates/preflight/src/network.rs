@@ -4,12 +4,15 @@ use std::net::IpAddr;
 
 use kadm_components::{Situation, static_pod};
 use kadm_config::{Component, Master, layout};
-use kadm_host::network;
+use kadm_host::{
+    network,
+    systemd::{self, KUBELET},
+};
 
-use crate::{Candidate, Findings};
+use crate::{Candidate, Findings, prepare::unit};
 
 pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
-    taken_ports(candidate, findings);
+    taken_ports(candidate, findings).await;
     proxy(candidate, findings);
     let Some(master) = candidate.master else { return };
     let own = network::addresses();
@@ -54,8 +57,11 @@ pub fn ports(has_agent: bool, master: Option<&Master>, proxy_port: Option<u16>) 
     fixed.into_iter().flatten().chain(master.map(master_ports).unwrap_or_default()).collect()
 }
 
-fn taken_ports(candidate: &Candidate<'_>, findings: &mut Findings) {
-    let wanted = ports(candidate.cluster.kadm.agent, candidate.master, candidate.proxy_port);
+async fn taken_ports(candidate: &Candidate<'_>, findings: &mut Findings) {
+    let mut wanted = ports(candidate.cluster.kadm.agent, candidate.master, candidate.proxy_port);
+    if systemd::unit(KUBELET).await.is_ok_and(|kubelet| unit::runs_bare(&kubelet)) {
+        wanted.remove(&layout::KUBELET_PORT);
+    }
     for port in wanted.into_iter().filter(|port| network::is_port_taken(*port)) {
         let owner = network::port_owner(port);
         let is_ours =

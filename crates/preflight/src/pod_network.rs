@@ -1,28 +1,62 @@
-//! What the built-in pod network needs.
+//! What a pod network needs.
 
 use std::path::Path;
 
 use kadm_config::layout;
 use kadm_host::{Files, process};
 
-use crate::{Candidate, Findings};
+use crate::{
+    Candidate, Findings,
+    prepare::plugins::{self, PACKAGE_FOLDERS, Plugins, UPSTREAM_FOLDER},
+};
 
 const CHECK: &str = "PodNetwork";
-const PLUGIN_FOLDERS: [&str; 3] = ["/opt/cni/bin", "/usr/lib/cni", "/usr/libexec/cni"];
 
-pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
+pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
+    let Plugins { folders, missing, .. } = plugins::survey(files, candidate.node).await;
     if !candidate.cluster.has_builtin_network() {
+        let has_none = |folder: &str| files.list(folder).unwrap_or_default().is_empty();
+        let is_elsewhere = |folders: &[String]| !folders.iter().any(|it| files.is_same(it, UPSTREAM_FOLDER));
+        if let Some(folders) = folders.filter(|it| is_elsewhere(&it.plugins) && has_none(&it.configuration)) {
+            let message = format!(
+                "the runtime looks for CNI plugins in {}, but most pod networks install theirs in {UPSTREAM_FOLDER}",
+                folders.plugins.join(", ")
+            );
+            findings.warn(
+                CHECK,
+                message,
+                "tell the one that you install, or change `bin_dir` in /etc/containerd/config.toml",
+            );
+        }
         return;
     }
     for program in ["ip", "iptables"].into_iter().filter(|program| process::find(program).is_none()) {
         findings.fail(CHECK, format!("the built-in pod network needs `{program}`"), "install it");
     }
-    let has_plugins =
-        |folder: &&str| ["bridge", "host-local", "portmap"].iter().all(|it| files.exists(Path::new(folder).join(it)));
-    if !PLUGIN_FOLDERS.iter().any(has_plugins) {
-        let message =
-            format!("the bridge, host-local and portmap plugins are in none of {}", PLUGIN_FOLDERS.join(", "));
-        findings.warn(CHECK, message, "install the standard CNI plugins where the runtime looks for them");
+    let missing = Some(missing.join(", ")).filter(|names| !names.is_empty());
+    let remedy = "install the standard CNI plugins, such as the package kubernetes-cni or containernetworking-plugins";
+    match (&folders, missing) {
+        (Some(folders), Some(names)) => {
+            let message = format!(
+                "these CNI plugins are not in {}, where the runtime looks: {names}",
+                folders.plugins.join(", ")
+            );
+            findings.fail(CHECK, message, remedy);
+        }
+        (None, Some(names)) => findings.warn(
+            CHECK,
+            format!("these CNI plugins are in none of {}: {names}", PACKAGE_FOLDERS.join(", ")),
+            remedy,
+        ),
+        (_, None) => {}
+    }
+    if let Some(folders) = folders.filter(|it| !files.is_same(&it.configuration, layout::CNI_DIR)) {
+        let message = format!(
+            "the runtime reads its network from {}, and kadm writes it in {}",
+            folders.configuration,
+            layout::CNI_DIR
+        );
+        findings.fail(CHECK, message, "change `conf_dir` in /etc/containerd/config.toml");
     }
     let is_configuration =
         |path: &&Path| path.extension().is_some_and(|end| ["conf", "conflist", "json"].iter().any(|it| end == *it));

@@ -1,66 +1,26 @@
-//! etcd, through the JSON gateway that every member serves beside gRPC.
+//! etcd, through gRPC. Its JSON gateway would not do: it fails under authentication and with a certificate that is only
+//! for servers, and `--listen-client-http-urls` takes it off the client port.
+
+mod channel;
+mod messages;
 
 use std::time::Duration;
 
-use base64::{Engine, engine::general_purpose::STANDARD};
-use futures::{AsyncBufReadExt, StreamExt};
-use serde::{Deserialize, Deserializer, de::IgnoredAny};
-use serde_json::{Value, json};
-use tokio::time::timeout;
+use messages::{AlarmRequest, Alarms, Compaction, Empty, MemberId, Members, NewMember, Range, SnapshotPart};
+pub use messages::{Header, Member, Status};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, client::Grpc, transport::Channel};
+use tonic_prost::ProstCodec;
 
-use crate::{Api, Error, Result};
+use crate::{Credentials, Error, Result, Trust, root_cause};
 
+/// A client of one member.
 #[derive(Clone)]
-pub struct Etcd(pub Api);
-
-/// The gateway writes 64-bit numbers as text.
-fn number<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<u64, D::Error> {
-    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Member {
-    #[serde(rename = "ID", deserialize_with = "number")]
-    pub id: u64,
-    /// Empty until the member has started.
-    pub name: String,
-    #[serde(rename = "peerURLs")]
-    pub peer_urls: Vec<String>,
-    #[serde(rename = "clientURLs")]
-    pub client_urls: Vec<String>,
-    #[serde(rename = "isLearner")]
-    pub is_learner: bool,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Header {
-    #[serde(deserialize_with = "number")]
-    pub member_id: u64,
-    #[serde(deserialize_with = "number")]
-    pub revision: u64,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    pub header: Header,
-    pub version: String,
-    /// The size of the database's file, in bytes.
-    #[serde(rename = "dbSize", deserialize_with = "number")]
-    pub size: u64,
-    /// Zero when there is none.
-    #[serde(deserialize_with = "number")]
-    pub leader: u64,
-    /// Alarms, such as a full database.
-    pub errors: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Members {
-    members: Vec<Member>,
+pub struct Etcd {
+    url: String,
+    channel: Channel,
+    deadline: Duration,
+    patience: Duration,
 }
 
 impl Member {
@@ -87,34 +47,108 @@ pub enum Change {
 }
 
 impl Etcd {
+    pub fn new(url: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Self> {
+        let channel = channel::lazy(url, trust, credentials)?;
+        Ok(Self { url: url.into(), channel, deadline: Duration::from_secs(5), patience: Duration::ZERO })
+    }
+
+    /// Gives each request this long.
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// Repeats a request that fails for a passing reason, for this long.
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// A refusal gets the HTTP status that means the same.
+    fn failure(&self, method: &str, status: &tonic::Status) -> Error {
+        if let Some(transport) = std::error::Error::source(status) {
+            return Error::unreachable(&self.url, root_cause(transport));
+        }
+        let code = match status.code() {
+            Code::NotFound => 404,
+            Code::Unauthenticated => 401,
+            Code::PermissionDenied => 403,
+            Code::ResourceExhausted => 429,
+            Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => 400,
+            _ => 503,
+        };
+        Error::Refused { request: format!("{method} at {}", self.url), code, message: status.message().into() }
+    }
+
+    async fn within<T>(
+        &self,
+        limit: Duration,
+        method: &str,
+        work: impl Future<Output = tonic::Result<T>>,
+    ) -> Result<T> {
+        let outcome = timeout(limit, work).await;
+        let outcome = outcome.map_err(|_| Error::unreachable(&self.url, format!("no answer within {limit:?}")))?;
+        outcome.map_err(|status| self.failure(method, &status))
+    }
+
+    async fn ready(&self, method: &str) -> tonic::Result<(Grpc<Channel>, http::uri::PathAndQuery)> {
+        let path = format!("/etcdserverpb.{method}").try_into().map_err(|_| tonic::Status::internal("bad method"))?;
+        let mut client = Grpc::new(self.channel.clone());
+        client.ready().await.map_err(|error| tonic::Status::from_error(error.into()))?;
+        Ok((client, path))
+    }
+
+    async fn call<Q, A>(&self, method: &str, request: Q) -> Result<A>
+    where
+        Q: prost::Message + Clone + 'static,
+        A: prost::Message + Default + 'static,
+    {
+        let give_up = Instant::now() + self.patience;
+        loop {
+            let call = async {
+                let (mut client, path) = self.ready(method).await?;
+                client.unary(tonic::Request::new(request.clone()), path, ProstCodec::default()).await
+            };
+            match self.within(self.deadline, method, call).await {
+                Err(error) if error.is_passing() && Instant::now() < give_up => sleep(Duration::from_millis(200)).await,
+                outcome => return outcome.map(tonic::Response::into_inner),
+            }
+        }
+    }
+
     pub async fn status(&self) -> Result<Status> {
-        self.0.post("/v3/maintenance/status", &json!({})).await
+        self.call("Maintenance/Status", Empty {}).await
     }
 
     pub async fn members(&self) -> Result<Vec<Member>> {
-        self.0.post("/v3/cluster/member/list", &json!({})).await.map(|list: Members| list.members)
+        self.call("Cluster/MemberList", Empty {}).await.map(|list: Members| list.members)
+    }
+
+    /// Looks a key up, which takes a leader and the right to that key.
+    pub async fn read(&self, key: &str) -> Result<()> {
+        self.call("KV/Range", Range { key: key.into(), count_only: true }).await.map(|Empty {}| ())
     }
 
     pub async fn change(&self, change: &Change) -> Result<()> {
-        let (path, body) = match change {
-            Change::AddLearner(peer) => ("cluster/member/add", json!({"peerURLs": [peer], "isLearner": true})),
-            Change::Promote(member) => ("cluster/member/promote", json!({"ID": member.id.to_string()})),
-            Change::Remove(member) => ("cluster/member/remove", json!({"ID": member.id.to_string()})),
-            Change::Lead(member) => ("maintenance/transfer-leadership", json!({"targetID": member.id.to_string()})),
-            Change::Compact(revision) => ("kv/compaction", json!({"revision": revision.to_string(), "physical": true})),
-            Change::Defragment(_) => ("maintenance/defragment", json!({})),
-            Change::Disarm(id) => {
-                ("maintenance/alarm", json!({"action": "DEACTIVATE", "memberID": id.to_string(), "alarm": "NOSPACE"}))
+        let outcome = match change {
+            Change::AddLearner(peer) => {
+                self.call("Cluster/MemberAdd", NewMember { peer_urls: vec![peer.clone()], is_learner: true }).await
+            }
+            Change::Promote(member) => self.call("Cluster/MemberPromote", MemberId { id: member.id }).await,
+            Change::Remove(member) => self.call("Cluster/MemberRemove", MemberId { id: member.id }).await,
+            Change::Lead(member) => self.call("Maintenance/MoveLeader", MemberId { id: member.id }).await,
+            &Change::Compact(revision) => self.call("KV/Compact", Compaction { revision, physical: true }).await,
+            Change::Defragment(_) => self.call("Maintenance/Defragment", Empty {}).await,
+            &Change::Disarm(member_id) => {
+                let request = AlarmRequest { action: messages::DEACTIVATE, member_id, alarm: messages::NO_SPACE };
+                self.call("Maintenance/Alarm", request).await
             }
         };
-        self.0.post(&format!("/v3/{path}"), &body).await.map(|_: IgnoredAny| ())
+        outcome.map(|Empty {}| ())
     }
 
     /// The ids of the members that have run out of space.
     pub async fn space_alarms(&self) -> Result<Vec<u64>> {
-        let answer: Value = self.0.post("/v3/maintenance/alarm", &json!({"action": "GET"})).await?;
-        let alarms = answer["alarms"].as_array().into_iter().flatten().filter(|alarm| alarm["alarm"] == "NOSPACE");
-        Ok(alarms.filter_map(|alarm| alarm["memberID"].as_str()?.parse().ok()).collect())
+        let Alarms { alarms } = self.call("Maintenance/Alarm", AlarmRequest::default()).await?;
+        Ok(alarms.iter().filter(|it| it.alarm == messages::NO_SPACE).map(|it| it.member_id).collect())
     }
 
     /// Hands a snapshot to `write`, part by part. It ends with the SHA-256 of all before it.
@@ -123,17 +157,14 @@ impl Etcd {
         silence: Duration,
         mut write: impl FnMut(&[u8]) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
-        const PATH: &str = "/v3/maintenance/snapshot";
-        let lost = |cause: &dyn std::fmt::Display| self.0.unreachable(format!("the snapshot broke off: {cause}"));
-        let client = self.0.client.as_ref().ok_or_else(|| lost(&"there is no etcd"))?;
-        let request = http::Request::post(PATH).body(b"{}".to_vec()).map_err(|error| lost(&error))?;
-        let stream = timeout(silence, client.request_stream(request)).await.map_err(|error| lost(&error))?;
-        let mut lines = std::pin::pin!(stream.map_err(|error| lost(&error))?.lines());
-        while let Some(line) = timeout(silence, lines.next()).await.map_err(|error| lost(&error))? {
-            let part: Value =
-                serde_json::from_str(&line.map_err(|error| lost(&error))?).map_err(|error| lost(&error))?;
-            let blob = part["result"]["blob"].as_str().ok_or_else(|| lost(&part["error"]["message"]))?;
-            write(&STANDARD.decode(blob).map_err(|error| lost(&error))?)?;
+        const METHOD: &str = "Maintenance/Snapshot";
+        let start = async {
+            let (mut client, path) = self.ready(METHOD).await?;
+            client.server_streaming(tonic::Request::new(Empty {}), path, ProstCodec::default()).await
+        };
+        let mut parts = self.within(silence, METHOD, start).await?.into_inner();
+        while let Some(SnapshotPart { blob }) = self.within(silence, METHOD, parts.message()).await? {
+            write(&blob)?;
         }
         Ok(())
     }

@@ -1,9 +1,12 @@
 //! The etcd member that a master runs.
 
+pub mod flags;
+pub mod upgrade;
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use kadm_config::{
-    Endpoint, Host, Master,
+    Endpoint, EtcdVersion, Host, Master,
     layout::{ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT},
 };
 use serde_json::json;
@@ -54,8 +57,9 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
         ("trusted-ca-file", cluster.pki("etcd/ca.crt")),
     ];
     // Each etcd refuses the other's spelling, so the flags follow the image and not the Kubernetes release.
-    flags.extend(match images::tag_is_at_least(images::etcd_tag(cluster), [3, 6, 0]) {
-        Some(true) => {
+    let version = images::etcd_tag(cluster).parse::<EtcdVersion>().ok();
+    flags.extend(match version {
+        Some(version) if version.minor >= 6 => {
             [("feature-gates", "InitialCorruptCheck=true".into()), ("watch-progress-notify-interval", "5s".into())]
         }
         _ => [
@@ -75,7 +79,7 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
     mounts.add("etcd-data", own.data_dir.as_str(), "DirectoryOrCreate", false);
     mounts.add("etcd-certs", &cluster.pki("etcd"), "DirectoryOrCreate", false);
     Description {
-        probes: probes(own.extra_args.get("listen-metrics-urls").unwrap_or(&metrics), loopback(master)),
+        probes: probes(own.extra_args.get("listen-metrics-urls").unwrap_or(&metrics), loopback(master), version),
         flags: own.extra_args.over(flags),
         mounts,
         environment: own.extra_envs,
@@ -84,7 +88,11 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
     }
 }
 
-fn probes(metrics_urls: &str, loopback: IpAddr) -> Probes {
+fn probes(metrics_urls: &str, loopback: IpAddr, version: Option<EtcdVersion>) -> Probes {
+    // Before these releases there is only /health.
+    let is_old = version.is_some_and(|it| it < EtcdVersion::new(4, 29) || (it.minor == 5 && it.patch < 11));
+    let (live, ready) =
+        if is_old { ("/health?exclude=NOSPACE&serializable=true", "/health") } else { ("/livez", "/readyz") };
     let (scheme, rest) = metrics_urls.split(',').next().and_then(|url| url.split_once("://")).unwrap_or_default();
     let endpoint = rest.trim_end_matches('/').parse::<Endpoint>().ok();
     Probes {
@@ -94,9 +102,9 @@ fn probes(metrics_urls: &str, loopback: IpAddr) -> Probes {
         }),
         port: endpoint.map_or(ETCD_METRICS_PORT, |endpoint| endpoint.or_port(ETCD_METRICS_PORT).port()),
         scheme: if scheme == "https" { "HTTPS" } else { "HTTP" },
-        live: "/livez",
-        ready: Some("/readyz"),
-        startup: "/readyz",
+        live,
+        ready: Some(ready),
+        startup: ready,
         connect_only: false,
     }
 }

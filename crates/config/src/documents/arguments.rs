@@ -24,6 +24,23 @@ impl Shaped for Arguments {
 }
 
 impl Arguments {
+    /// The flags of a command line, whether written `--a=b`, `--a b` or `--a`.
+    pub fn of_words<'a>(words: impl IntoIterator<Item = &'a str>) -> Self {
+        let argument = |(name, value): (&str, &str)| Some(Argument { name: name.parse().ok()?, value: value.into() });
+        Self(Self::pairs(words).into_iter().filter_map(argument).collect())
+    }
+
+    /// The same, as names and values.
+    pub fn pairs<'a>(words: impl IntoIterator<Item = &'a str>) -> Vec<(&'a str, &'a str)> {
+        let (mut words, mut flags) = (words.into_iter().peekable(), Vec::new());
+        while let Some(word) = words.next() {
+            let Some(flag) = word.strip_prefix("--") else { continue };
+            let apart = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
+            flags.push(flag.split_once('=').unwrap_or_else(apart));
+        }
+        flags
+    }
+
     /// The value that the program will use: the last one given.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rev().find(|argument| argument.name.as_str() == name).map(|argument| argument.value.as_str())

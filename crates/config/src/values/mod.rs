@@ -1,6 +1,7 @@
 //! Values that cannot be wrong once they exist.
 
 mod duration;
+mod etcd_version;
 mod join_string;
 mod names;
 mod network;
@@ -8,6 +9,7 @@ mod token;
 mod version;
 
 pub use duration::GoDuration;
+pub use etcd_version::EtcdVersion;
 pub use join_string::{JoinRole, JoinString};
 pub use names::{
     AbsolutePath, CriSocket, DnsName, FlagName, ImageRepository, ImageTag, LabelKey, LabelValue, check_labels,

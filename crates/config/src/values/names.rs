@@ -53,6 +53,14 @@ checked_text! {
     FlagName: flag_name;
 }
 
+impl ImageTag {
+    /// An image that is named by its digest alone has none.
+    pub fn of_image(image: &str) -> Option<Self> {
+        let name = image.rsplit('/').next()?;
+        name.split_once(':').filter(|(before, _)| !before.contains('@'))?.1.parse().ok()
+    }
+}
+
 /// Checks that `text` holds only letters, digits and `extra`, and names the first other character.
 fn only(what: &str, text: &str, extra: &str) -> Result<String, Invalid> {
     match text.chars().find(|&c| !c.is_ascii_alphanumeric() && !extra.contains(c)) {

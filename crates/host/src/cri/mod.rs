@@ -2,15 +2,16 @@
 
 mod import;
 mod messages;
+mod settings;
 
 use std::time::{Duration, Instant};
 
 use hyper_util::rt::TokioIo;
 pub use import::import;
 use jiff::Timestamp;
-use kadm_config::{CgroupDriver, Component, CriSocket, Login};
+use kadm_config::{Component, CriSocket, Login};
 use messages::{Empty, Image, Named};
-use serde_json::Value;
+pub use settings::CniFolders;
 use tonic::{Code, transport::Channel};
 
 use crate::{Error, Files, Result};
@@ -115,38 +116,6 @@ impl Runtime {
     pub async fn version(&self) -> Result<String> {
         let answer: messages::VersionResponse = self.call("RuntimeService/Version", Empty {}, QUICK).await?;
         Ok(format!("{} {}", answer.runtime_name, answer.runtime_version))
-    }
-
-    /// containerd's own account of its settings. Other runtimes give null.
-    async fn settings(&self) -> Value {
-        let status = self.call("RuntimeService/Status", messages::StatusRequest { verbose: true }, QUICK).await;
-        status
-            .ok()
-            .and_then(|status: messages::StatusResponse| serde_json::from_str(status.info.get("config")?).ok())
-            .unwrap_or_default()
-    }
-
-    /// The driver that the runtime announces over CRI. A kubelet follows that, whatever its own setting says.
-    pub async fn announced_cgroup_driver(&self) -> Option<CgroupDriver> {
-        let config: messages::RuntimeConfigResponse =
-            self.call("RuntimeService/RuntimeConfig", Empty {}, QUICK).await.ok()?;
-        Some(if config.linux?.cgroup_driver == 0 { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
-    }
-
-    pub async fn cgroup_driver(&self) -> Option<CgroupDriver> {
-        if let Some(driver) = self.announced_cgroup_driver().await {
-            return Some(driver);
-        }
-        let settings = self.settings().await;
-        let default = settings["containerd"]["defaultRuntimeName"].as_str()?;
-        let systemd = settings["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
-            || settings["systemdCgroup"] == true;
-        Some(if systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
-    }
-
-    /// The pause image that the runtime really uses, when it says.
-    pub async fn sandbox_image(&self) -> Option<String> {
-        self.settings().await["sandboxImage"].as_str().filter(|image| !image.is_empty()).map(str::to_owned)
     }
 
     pub async fn has_image(&self, image: &str) -> Result<bool> {

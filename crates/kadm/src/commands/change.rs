@@ -109,14 +109,14 @@ impl Subject {
         let (Some(old), Some(new)) = (&self.record.member(), new.member()) else { return Ok(Vec::new()) };
         let mut moves = Vec::new();
         for component in new.master.components() {
-            let mut before = old.master.clone();
+            let (mut before, mut after) = (old.master.clone(), new.master.clone());
             if old.self_hosted && component != Component::Etcd {
                 before.cluster = self.stored.clone();
             }
-            if lifts_etcd && component == Component::Etcd {
-                date_back_to_etcd(run, &mut before.cluster)?;
+            if component == Component::Etcd {
+                super::etcd::version::choose(run, &mut before, &mut after, lifts_etcd).await?;
             }
-            let pods = (pod(run, &before, component)?, pod(run, &new.master, component)?);
+            let pods = (pod(run, &before, component)?, pod(run, &after, component)?);
             moves.push(change::survey(run, &self.api, old, &pods.0, &pods.1).await?);
         }
         Ok(moves)
@@ -182,22 +182,6 @@ impl Subject {
         let steps = self.is_pending().await?.then(|| pending::mark(&self.record.node().name, None));
         run.apply_to(&self.api, Plan::from_iter(steps)).await.map(drop)
     }
-}
-
-/// Gives `cluster` the release whose etcd this node runs, so that the old image is not taken for somebody's edit.
-fn date_back_to_etcd(run: &Run, cluster: &mut Cluster) -> Result<()> {
-    let Some(live) = kadm_engine::manifest::of(&run.files, Component::Etcd)? else { return Ok(()) };
-    let earlier = kadm_config::release::RELEASES.iter().rev().filter(|release| release.minor < cluster.version.minor);
-    let versions = [cluster.version.clone()].into_iter().chain(earlier.map(|release| Version::new(release.minor, 0)));
-    let at = |version| {
-        let mut candidate = cluster.clone();
-        candidate.set_version(version);
-        candidate
-    };
-    if let Some(found) = versions.map(at).find(|it| kadm_components::images::of(it, Component::Etcd) == live.image()) {
-        *cluster = found;
-    }
-    Ok(())
 }
 
 fn pod(run: &Run, master: &Master, component: Component) -> Result<Pod> {

@@ -97,6 +97,8 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
                     reset::stop_agent(run).await?;
                     reset::stop_pods(run, &cleanup.cri_socket).await?;
                     run.apply(etcd_data.take().unwrap_or_default()).await?;
+                    reset::remove_pod_network(run, record.as_ref()).await?;
+                    kadm_preflight::revert(run).await?;
                     reset::remove_files(run, record.as_ref(), &cleanup).await
                 };
                 session.phase(step.path, work).await?;

@@ -35,6 +35,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
             return kadm_selfhost::undo(run, &api, &record).await;
         }
         kadm_selfhost::check(run, &api, &record.master).await?;
+        kadm_preflight::prepare(run, &record.master.cluster, &record.master.node).await?;
         bring_agent(run, &api, &mut record).await?;
         kadm_selfhost::pivot(run, &api, &record, &[]).await?;
         match record.master.cluster.kadm.discovery_service {

@@ -1,8 +1,8 @@
 //! Makes a snapshot this master's data. etcd's own tool does it, from etcd's image, while the cluster still runs.
 
 use jiff::Timestamp;
-use kadm_components::{Pod, etcd::peer_url, images, rootless::Ownership};
-use kadm_config::{Component, Master, layout, yaml};
+use kadm_components::{Pod, etcd::peer_url, rootless::Ownership};
+use kadm_config::{Component, EtcdVersion, Master, layout, yaml};
 use kadm_engine::{
     Error, Kind, Plan, Progress, Result, Run, Step,
     cause::{Lookout, telling_lines},
@@ -18,13 +18,34 @@ use super::Backup;
 
 const JOB: &str = "kadm-restore";
 
-fn job(master: &Master, image: &str, folder: &str, token: &str, bump: u64) -> Value {
-    // Kubernetes' image of etcd 3.5 lacks etcdutl, and from 3.6 on etcdctl cannot restore.
-    let tagged = image.split('@').next().unwrap_or(image);
-    let is_old = tagged.rsplit_once(':').and_then(|(_, tag)| images::tag_is_at_least(tag, [3, 6, 0])) == Some(false);
+/// The images and their programs that may be able to restore for the etcd of `image`, the likeliest first.
+fn tools(image: &str) -> Result<Vec<(String, &'static str)>> {
+    let own = |program| (image.to_owned(), program);
+    let Some(version) = EtcdVersion::of_image(image) else { return Ok(vec![own("etcdutl"), own("etcdctl")]) };
+    let sibling = |version: EtcdVersion| {
+        let name = image.split('@').next().and_then(|tagged| tagged.rsplit_once(':')).unwrap_or_default().0;
+        format!("{name}:{}", version.image_tag())
+    };
+    // Kubernetes' images lack etcdutl before 3.6.5, and from 3.6 on etcdctl cannot restore. Moving the revision on
+    // takes 3.4.27 or 3.5.10.
+    match (version.minor, version.patch) {
+        (..=3, _) | (4, ..=26) | (5, ..=9) => {
+            let message =
+                format!("etcd {version} cannot move a snapshot's revision on, so clients would keep stale data");
+            let image = sibling(EtcdVersion::new(5, 16));
+            Err(Error::input(message)
+                .remedy(format!("put {image} or a later 3.5 in {}", Component::Etcd.manifest_path())))
+        }
+        (4 | 5, _) => Ok(vec![own("etcdctl"), own("etcdutl")]),
+        (6, ..=4) => Ok(vec![own("etcdutl"), (sibling(EtcdVersion::new(6, 5)), "etcdutl")]),
+        _ => Ok(vec![own("etcdutl")]),
+    }
+}
+
+fn job(master: &Master, (image, program): &(String, &str), folder: &str, token: &str, bump: u64) -> Value {
     let (name, peer) = (&master.node.name, peer_url(master));
     let command = json!([
-        if is_old { "etcdctl" } else { "etcdutl" },
+        program,
         "snapshot",
         "restore",
         "/work/snapshot.db",
@@ -73,6 +94,7 @@ fn staging(data_dir: &str) -> String {
 
 /// Unpacks the snapshot with the image of `etcd`. The kubelet must be running.
 pub async fn unpack(run: &Run, master: &Master, etcd: &Pod, backup: &Backup, reached: u64) -> Result<Restored> {
+    let tools = tools(etcd.image())?;
     let data_dir = etcd.flag("data-dir").and_then(|folder| etcd.host_path(folder));
     let data_dir = data_dir.ok_or_else(|| Error::input("etcd's manifest mounts no data folder"))?;
     let (folder, manifest) = (staging(&data_dir), format!("{}/{JOB}.yaml", layout::MANIFEST_DIR));
@@ -90,25 +112,36 @@ pub async fn unpack(run: &Run, master: &Master, etcd: &Pod, backup: &Backup, rea
         draft.with(|file| backup.extract(file))?;
         draft.commit()?;
     }
-    let (since, token) = (kadm_host::now(), kadm_config::hex(&kadm_host::random::<8>()?));
-    let mut plan = Plan::default();
-    plan.file(&manifest, yaml::write(&job(master, etcd.image(), &folder, &token, bump(reached, since))), Mode::Private);
-    run.apply(plan).await?;
+    let mut outcome = Ok(());
+    for tool in &tools {
+        let token = kadm_config::hex(&kadm_host::random::<8>()?);
+        outcome =
+            run_job(run, master, &manifest, &job(master, tool, &folder, &token, bump(reached, kadm_host::now()))).await;
+        let lacks_it = |error: &Error| error.0.details.iter().any(|line| line.contains("executable file not found"));
+        if !outcome.as_ref().is_err_and(lacks_it) {
+            break;
+        }
+    }
+    let leftovers = [manifest].into_iter().chain(outcome.is_err().then_some(folder));
+    run.apply(leftovers.map(|path| Step::Absent(path.into())).collect::<Plan>()).await?;
+    outcome.map(|()| Restored { data_dir })
+}
 
+async fn run_job(run: &Run, master: &Master, manifest: &str, job: &Value) -> Result<()> {
+    let (since, mut plan) = (kadm_host::now(), Plan::default());
+    plan.file(manifest, yaml::write(job), Mode::Private);
+    run.apply(plan).await?;
     let (runtime, mut lookout) =
         (Runtime::at(&master.node.cri_socket), Lookout::new(&master.node, since, Origin::Static, &[]));
-    let outcome = run.wait("the snapshot to be unpacked", master.node.timeouts.control_plane.0, async || {
+    run.wait("the snapshot to be unpacked", master.node.timeouts.control_plane.0, async || {
         lookout.check().await?;
         match runtime.exit_of(JOB, since).await? {
             None => Ok(Progress::Pending(format!("the pod {JOB} has not ended; see `journalctl -u kubelet`"))),
             Some(exit) if exit.code == 0 => Ok(Progress::Done),
             Some(exit) => Err(Error::input("etcd cannot restore this snapshot").details(telling_lines(&exit.log))),
         }
-    });
-    let outcome = outcome.await;
-    let leftovers = [manifest].into_iter().chain(outcome.is_err().then_some(folder));
-    run.apply(leftovers.map(|path| Step::Absent(path.into())).collect::<Plan>()).await?;
-    outcome.map(|()| Restored { data_dir })
+    })
+    .await
 }
 
 impl Restored {
@@ -143,5 +176,27 @@ impl Restored {
         };
         plan.absent(staging(data_dir));
         run.apply(plan).await.map(|_| kept)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_image_is_asked_for_the_program_that_it_has() {
+        let tools = |tag: &str| {
+            let found = super::tools(&format!("mirror:5000/etcd{tag}")).ok()?;
+            Some(
+                found
+                    .iter()
+                    .map(|(image, program)| format!("{} {program}", &image[16..]))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            )
+        };
+        assert_eq!(tools(":3.5.16-0").unwrap(), ":3.5.16-0 etcdctl, :3.5.16-0 etcdutl");
+        assert_eq!(tools(":3.6.4-0").unwrap(), ":3.6.4-0 etcdutl, :3.6.5-0 etcdutl");
+        assert_eq!(tools(":3.7.0-0").unwrap(), ":3.7.0-0 etcdutl");
+        assert_eq!(tools("@sha256:00").unwrap(), "@sha256:00 etcdutl, @sha256:00 etcdctl");
+        assert_eq!([tools(":3.4.16-0"), tools(":3.5.9-0")], [None, None]);
     }
 }

@@ -41,15 +41,8 @@ impl Series {
         let size = super::source(run, record).await?.answer.map_or(0, |(_, status)| status.size);
         // An archive is made from a whole snapshot, so for a moment there are two.
         let needed = size * if with_keys { 2 } else { 1 };
-        let is_draft = |path: &PathBuf| {
-            path.file_name()
-                .is_some_and(|name| name.as_encoded_bytes().starts_with(kadm_host::TEMPORARY_PREFIX.as_bytes()))
-        };
         let is_stale = |path: &PathBuf| files.changed(path).is_some_and(|at| at + 2 * super::SILENCE < now);
-        run.apply(
-            files.list(SNAPSHOT_DIR)?.into_iter().filter(is_draft).filter(is_stale).map(Step::Absent).collect::<Plan>(),
-        )
-        .await?;
+        run.apply(files.drafts(SNAPSHOT_DIR).into_iter().filter(is_stale).map(Step::Absent).collect::<Plan>()).await?;
 
         let mut old: Vec<_> = self.list(files)?.into_iter().map(|(_, path)| path).collect();
         let sizes: Vec<_> = old.iter().map(|path| files.size(path).unwrap_or(0)).collect();

@@ -89,7 +89,7 @@ impl Applicant<'_> {
         let (run, own_url) = (self.run, peer_url(self.master));
         let mut peers = vec![format!("{}={own_url}", self.master.node.name)];
         if run.dry_run {
-            run.apply(Step::Etcd(Change::AddLearner(own_url.clone()))).await?;
+            self.survey(&run.files).await?.ask_leader(run, Change::AddLearner(own_url.clone())).await?;
             run.note("the learner would get its vote once it has caught up");
         }
         // etcd takes one learner at a time, so masters that join together take turns here.

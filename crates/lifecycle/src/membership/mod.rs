@@ -107,8 +107,8 @@ pub async fn remove(run: &Run, master: &Master, quorum: &Quorum, member: &Member
     }
     let other = quorum.other_than(member).and_then(Seat::client).ok_or_else(no_quorum)?;
     quorum.step_down(run, member).await.unwrap_or_else(|error| run.warn(error.0.message));
-    let client = other.0.clone().with_patience(master.node.timeouts.etcd_call.0);
-    match run.apply_to(&client, Step::Etcd(Change::Remove(member.clone()))).await {
+    let client = other.clone().with_patience(master.node.timeouts.etcd_call.0);
+    match run.apply(Step::Etcd(client, Change::Remove(member.clone()))).await {
         // A try that timed out may have worked.
         Err(error) if !error.0.message.contains("member not found") => Err(error),
         _ => Ok(()),

@@ -78,7 +78,11 @@ pub async fn carry_out(mover: &Mover<'_>, moves: &[Move]) -> Result<()> {
         pods.push(pod);
     }
     let start = kadm_host::now();
-    let is_new = if is_etcd { super::member::replace(mover, plan).await } else { run.apply(plan).await }?;
+    let is_new = match moves.iter().filter(|it| it.is_forward && !it.is_written()).find_map(Move::etcd_data) {
+        Some(data) => data.copy_during(mover, super::member::replace(mover, plan)).await,
+        None if is_etcd => super::member::replace(mover, plan).await,
+        None => run.apply(plan).await,
+    }?;
     for pod in pods {
         let written = run.files.changed(pod.component().manifest_path()).unwrap_or(start);
         let since = if is_new { start } else { written };

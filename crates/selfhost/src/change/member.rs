@@ -8,7 +8,7 @@
 use std::time::Duration;
 
 use kadm_cluster::{Api, Locator};
-use kadm_config::{Component, Node};
+use kadm_config::{Component, EtcdVersion, Node};
 use kadm_engine::{
     Plan, Probe, Progress, Result, Run, Step,
     quorum::{Quorum, Seat},
@@ -47,14 +47,11 @@ pub async fn check_can_pause(Mover { run, master, .. }: &Mover<'_>) -> Result<()
     }
 }
 
-/// Whether this node's member runs another version than `image` names. It may then have raised its data's version.
-pub async fn has_outgrown(Mover { run, master, .. }: &Mover<'_>, image: &str) -> bool {
-    let version = |quorum: Quorum| Some(quorum.own(master)?.answer.as_ref()?.1.version.clone());
-    Quorum::survey(&run.files, master, &[])
-        .await
-        .ok()
-        .and_then(version)
-        .is_some_and(|version| !image.contains(&version))
+/// Whether this node's member serves, with another version than `image` names.
+pub async fn serves_as_other(Mover { run, master, .. }: &Mover<'_>, image: &str) -> bool {
+    let version = |quorum: Quorum| quorum.own(master).filter(|seat| seat.is_healthy())?.version();
+    let running = Quorum::survey(&run.files, master, &[]).await.ok().and_then(version);
+    running.is_some() && running != EtcdVersion::of_image(image)
 }
 
 /// Applies the plan that writes the manifest, and says whether that has changed.

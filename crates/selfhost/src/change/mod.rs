@@ -1,5 +1,6 @@
 //! Moves a running control plane to other specs, through the handover, and back again if they do not work.
 
+mod data;
 mod hosted;
 mod local;
 mod member;
@@ -52,6 +53,11 @@ impl Move {
 
     fn is_new_image(&self) -> bool {
         self.before.image() != self.wanted.image()
+    }
+
+    /// etcd's data, if this gives etcd another image.
+    fn etcd_data(&self) -> Option<data::Data> {
+        data::Data::of(&self.before).filter(|_| self.component() == Component::Etcd && self.is_new_image())
     }
 
     /// Whether the program itself would run as it does now, though its pod may be written another way.
@@ -159,7 +165,10 @@ pub async fn survey(run: &Run, api: &Api, record: &MasterRecord, old: &Pod, new:
         };
         changed_files.extend(has_changed.then_some(host));
     }
-    let (wanted, before, restart) = (pod(merged.wanted)?, pod(before)?, !changed_files.is_empty());
+    let (mut wanted, before, restart) = (pod(merged.wanted)?, pod(before)?, !changed_files.is_empty());
+    if component == Component::Etcd && wanted.image() != live.image() {
+        kadm_components::etcd::flags::respell(&mut wanted);
+    }
     Ok(Move {
         live,
         wanted,
@@ -200,7 +209,7 @@ impl Mover<'_> {
             done += stage.len();
             if let Err(error) = self.stage(stage).await {
                 self.run.warn(format!("{}; going back", error.0.message));
-                // An etcd that has run may have raised its data's version, which the older one could not read.
+                // An etcd that has served has taken writes, and may have raised its data's version.
                 let start =
                     usize::from(done > 1 && needed[0].component() == Component::Etcd && needed[0].is_new_image());
                 return Err(self.go_back(&needed[start..done], error).await);
@@ -213,15 +222,18 @@ impl Mover<'_> {
     pub async fn go_back(&self, moves: &[Move], error: Error) -> Error {
         let mut needed: Vec<_> = moves.iter().filter(|it| it.is_needed()).cloned().collect();
         if let Some(etcd) = needed.first().filter(|it| it.component() == Component::Etcd && it.is_new_image())
-            && member::has_outgrown(self, etcd.before.image()).await
+            && member::serves_as_other(self, etcd.before.image()).await
         {
-            self.run.warn("etcd has started on its new version, and stays on it");
+            self.run.warn("etcd serves on its new version, and stays on it");
             needed.remove(0);
         }
         let undone = async {
             for stage in stages(&needed).rev() {
                 let (back, files): (Vec<_>, Vec<_>) =
                     stage.iter().map(|it| it.reversed(self.run)).collect::<Result<_>>()?;
+                if let Some(data) = stage[0].etcd_data() {
+                    data.put_back(self).await?;
+                }
                 self.run.apply(files.into_iter().flat_map(|plan: Plan| plan.0).collect::<Plan>()).await?;
                 self.stage(&back).await?;
             }
@@ -264,7 +276,11 @@ impl Mover<'_> {
         if moves.iter().all(|it| it.is_hosted) {
             hosted::carry_out(self, moves).await
         } else {
-            local::carry_out(self, moves).await
+            local::carry_out(self, moves).await?;
+            match moves[0].etcd_data() {
+                Some(data) => data.discard(self).await,
+                None => Ok(()),
+            }
         }
     }
 }

@@ -168,6 +168,7 @@ impl<'a> Change<'a> {
     /// Gives the nodes that still need the change.
     async fn carry_out(&self, run: &Run) -> Result<Vec<String>> {
         let (subject, api) = (self.subject, &self.subject.api);
+        kadm_preflight::prepare(run, self.new.cluster(), self.new.node()).await?;
         subject.bring_agent(run, &self.new).await?;
         let old_supplies = self.supplies.inverse(&run.files)?;
         run.apply(self.supplies.clone()).await?;

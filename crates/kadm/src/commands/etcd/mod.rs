@@ -1,6 +1,7 @@
 //! `etcd snapshot`, `restore` and `defrag`.
 
 pub mod restore;
+pub mod version;
 
 use kadm_engine::{Error, Result};
 use kadm_lifecycle::{backup, defrag};

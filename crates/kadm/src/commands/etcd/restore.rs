@@ -193,6 +193,7 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
 async fn put_back(run: &Run, backup: &Backup, heir: &Heir) -> Result<Option<String>> {
     let master = &heir.record.master;
     if let Some(files) = &heir.files {
+        kadm_preflight::prepare(run, &master.cluster, &master.node).await?;
         run.apply(files.clone()).await?;
         run.apply(kubelet::rotation(&run.files, &master.cluster, &master.node)?).await?;
     }

@@ -9,7 +9,7 @@ use kadm_discovery::{
     trust::{self, Invitation, Trusted},
 };
 use kadm_engine::{Error, Result, Run, connect, keystore};
-use kadm_host::{cri::Runtime, facts};
+use kadm_host::facts;
 use kadm_pki::Bundle;
 use serde_json::json;
 
@@ -77,7 +77,7 @@ pub async fn discover(session: &Session, request: &Request) -> Result<Found> {
         }
     }
     cluster.kadm.agent &= session.args.persona == Persona::Kadm;
-    follow_runtime(run, &mut cluster, &node, facts.cgroup_driver).await;
+    follow_runtime(run, &mut cluster, facts.cgroup_driver);
     Ok(Found { trusted, api, cluster, node, facts })
 }
 
@@ -96,10 +96,8 @@ fn check_inventory(session: &Session, located: &Located, cluster: &Cluster) -> R
 }
 
 /// The cluster's cgroup driver was right for the first master. This node's must match its own runtime.
-async fn follow_runtime(run: &Run, cluster: &mut Cluster, node: &Node, actual: Option<CgroupDriver>) {
-    if let Some(actual) = actual.filter(|actual| cluster.kubelet.cgroup_driver() != Some(*actual))
-        && Runtime::at(&node.cri_socket).announced_cgroup_driver().await.is_none()
-    {
+fn follow_runtime(run: &Run, cluster: &mut Cluster, actual: Option<CgroupDriver>) {
+    if let Some(actual) = actual.filter(|actual| cluster.kubelet.cgroup_driver() != Some(*actual)) {
         run.warn(format!(
             "this node's runtime uses the {actual} cgroup driver, unlike the cluster's, so its kubelet will too"
         ));

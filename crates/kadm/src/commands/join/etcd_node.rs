@@ -18,7 +18,7 @@ pub struct EtcdNode {
 }
 
 /// Works everything out, and refuses what etcd would refuse, before anything is written.
-pub async fn survey(run: &Run, request: &Request, found: &Found, master: Master) -> Result<EtcdNode> {
+pub async fn survey(run: &Run, request: &Request, found: &Found, mut master: Master) -> Result<EtcdNode> {
     if master.own_etcd().is_none() {
         return Err(Error::input("this cluster's etcd is external, so no node can have that role"));
     }
@@ -36,6 +36,7 @@ pub async fn survey(run: &Run, request: &Request, found: &Found, master: Master)
 
     let masters = directory::members(&found.api).await?;
     let members: Vec<_> = masters.iter().map(|it| url(it.ip(), layout::ETCD_CLIENT_PORT)).collect();
+    crate::commands::etcd::version::follow_members(&prepared, &mut master, &members).await;
     Applicant { run, master: &master, members: members.clone() }.check(&prepared).await?;
     Ok(EtcdNode { master, credentials, members })
 }

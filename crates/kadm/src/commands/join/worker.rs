@@ -11,7 +11,7 @@ use kadm_config::{
 };
 use kadm_discovery::{directory, enrol::enrol, node};
 use kadm_engine::{
-    Result, Run, connect, keystore,
+    Plan, Result, Run, connect, keystore,
     masters::MasterList,
     record::{Record, Role, WorkerRecord},
 };
@@ -29,6 +29,7 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     if let Some(Record { role: Role::Worker(worker), .. }) = record.filter(|_| run.keep_existing) {
         let confirm = async {
             discover::check_is_same(session, request, &worker.node).await?;
+            kadm_preflight::prepare(run, &worker.cluster, &worker.node).await?;
             let changed = run.apply(kubelet::worker_files(&worker.cluster, &worker.node)?).await?;
             start(run, worker, changed).await?;
             wait_until_registered(run, worker, QUICK_PATIENCE).await
@@ -109,7 +110,7 @@ async fn write_files(
     masters: &MasterList,
 ) -> Result<bool> {
     let (WorkerRecord { cluster, node, proxy_port, .. }, ca) = (worker, &found.trusted.ca);
-    let mut plan = record_of(worker, false).plan();
+    let mut plan = Plan::default();
     let client_ca = cluster.kubelet.0["authentication"]["x509"]["clientCAFile"].as_str();
     let mut ca_paths: Vec<_> = [request.documents.join.ca_cert_path.as_str()].into_iter().chain(client_ca).collect();
     ca_paths.dedup();
@@ -157,6 +158,8 @@ async fn write_files(
     // This key may still have been under way while the cluster signed the other.
     plan.0.extend(request.serving_key.plan(&run.files, cluster, node, kadm_host::now())?.0);
     plan.0.extend(settings.0);
+    run.apply(record_of(worker, false).plan()).await?;
+    kadm_preflight::prepare(run, cluster, node).await?;
     run.apply(plan.tightened(cluster)).await
 }
 

@@ -99,16 +99,19 @@ fn files(model: &Master, machine: &Machine, is_first: bool, has_agent: bool) -> 
         (true, layout::KUBELET_CONF),
         (true, layout::KUBELET_CONFIG),
         (true, layout::KUBELET_FLAGS),
+        (true, layout::KUBELET_DROP_IN),
+        (true, layout::MODULES_FILE),
+        (true, layout::SYSCTL_FILE),
         (true, layout::NODE_RECORD),
         (kubelet::instance_configuration(cluster, node).is_some(), layout::KUBELET_INSTANCE_CONFIG),
         (!node.supplies.logins.is_empty(), layout::KUBELET_LOGINS),
         (cluster.has_builtin_network(), layout::CNI_CONFIG),
         (has_agent, layout::AGENT_UNIT_FILE),
-        (has_agent, layout::AGENT_BINARY),
     ];
     let mut files: BTreeSet<_> =
         fixed.into_iter().filter(|(is_made, _)| *is_made).map(|(_, path)| path.to_owned()).collect();
     files.insert(cluster.pki("ca.crt"));
+    files.extend(has_agent.then(process::agent_binary));
     files.extend(supplies::files(cluster, node, is_master).into_keys());
     if machine.runs().is_some() {
         let cas = certificates::Ca::ALL.into_iter().filter(|ca| ca.is_used_by(model)).map(certificates::Ca::stem);

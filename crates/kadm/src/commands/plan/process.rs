@@ -107,7 +107,11 @@ pub fn kubelet(cluster: &Cluster, node: &Node, taints: &[Taint]) -> Result<Proce
     Ok(Process { environment, ..Process::of_service("kubelet", command, health_check) })
 }
 
+pub fn agent_binary() -> String {
+    format!("{}/kadm", layout::AGENT_FOLDERS[0])
+}
+
 pub fn agent() -> Process {
     let health_check = format!("http://127.0.0.1:{}/metrics", layout::AGENT_PORT);
-    Process::of_service("kadm-agent", vec![layout::AGENT_BINARY.into(), "agent".into()], Some(health_check))
+    Process::of_service("kadm-agent", vec![agent_binary(), "agent".into()], Some(health_check))
 }

@@ -1,6 +1,7 @@
 //! `upgrade apply` and `upgrade node`: a snapshot, then etcd, the control plane, the kubelet's files and the add-ons.
 
 pub mod plan;
+mod removed;
 mod skew;
 
 use kadm_addons::{change as addons, coredns, kube_proxy};
@@ -85,12 +86,14 @@ fn target(session: &Session, subject: &Subject, version: Version, patches: &Patc
     if patches.directory.is_some() {
         node.patches = settings::patches(session, patches)?;
     }
+    removed::from_configuration(&session.run, &mut cluster, &mut node);
     Ok(subject.with(session, cluster, node))
 }
 
 /// An upgrade does not restart etcd only to write its pod another way.
 async fn moves(session: &Session, subject: &Subject, new: &Record, options: &UpgradeApply) -> Result<Vec<Move>> {
-    let mut moves = subject.moves(&session.run, new, true).await?;
+    let mut moves = subject.moves(&session.run, new, options.etcd_upgrade).await?;
+    moves.iter_mut().for_each(|it| removed::from_pod(&session.run, it, &new.cluster().version));
     let is_due = |etcd: &Move| options.etcd_upgrade && !(etcd.is_cosmetic() && options.patches.directory.is_none());
     moves.retain(|it| it.component() != Component::Etcd || is_due(it));
     Ok(moves)
@@ -148,6 +151,9 @@ impl Upgrade<'_> {
         let (run, subject, api) = (&self.session.run, &self.subject, &self.subject.api);
         let has = |leaf: &str| steps.iter().any(|step| step.leaf() == Some(leaf));
         let member = self.new.member().map(|record| record.master);
+        if steps[0].work == Work::Preflight {
+            kadm_preflight::check_upgrade(run, &self.new, &self.options.ignore_preflight_errors).await?;
+        }
         match (steps[0].work, self.new.master().map(|record| &record.master)) {
             (Work::Preflight, None) if member.is_some() => {
                 let images = self.moves.iter().map(|it| it.wanted.image().to_owned());
@@ -169,6 +175,7 @@ impl Upgrade<'_> {
                 run.keeping().apply_to(api, Plan::objects(kubelet.into_iter().flatten())).await.map(drop)
             }
             (Work::StartKubelet, master) => {
+                kadm_preflight::prepare(run, self.new.cluster(), self.new.node()).await?;
                 run.apply(change::kubelet_files(run, &self.new)?).await?;
                 if master.is_none() {
                     subject.bring_agent(run, &self.new).await?;

@@ -45,7 +45,7 @@ pub async fn plan(session: &mut Session) -> Result<()> {
     // Each row is a component, its node if it has one, and its version before and after.
     let mut rows = Vec::new();
     for it in subject
-        .moves(run, &new, true)
+        .moves(run, &new, options.etcd_upgrade)
         .await?
         .iter()
         .filter(|it| options.etcd_upgrade || it.component() != Component::Etcd)

@@ -25,9 +25,12 @@ impl Init<'_> {
         // The agent has read the record of the try before.
         run.apply(Step::Service(Verb::Stop, AGENT_UNIT)).await?;
         if !master.cluster.kadm.agent {
-            let files = [layout::AGENT_UNIT_FILE, layout::AGENT_CONF, layout::AGENT_SOURCE, layout::AGENT_BINARY];
+            let files = [layout::AGENT_UNIT_FILE, layout::AGENT_CONF, layout::AGENT_SOURCE, layout::AGENT_FOLDER_LINK];
             run.apply(Step::Service(Verb::Disable, AGENT_UNIT)).await?;
-            run.apply(Plan::from_iter(files.map(|path| Step::Absent(path.into())))).await?;
+            run.apply(
+                files.iter().chain(&layout::AGENT_FOLDERS).map(|path| Step::Absent(path.into())).collect::<Plan>(),
+            )
+            .await?;
         }
         founder::abandon(run).await
     }

@@ -89,6 +89,7 @@ impl Init<'_> {
     pub(super) async fn launch_kubelet(&self) -> Result<()> {
         let (run, master) = self.parts();
         self.save(false).await?;
+        kadm_preflight::prepare(run, &master.cluster, &master.node).await?;
         run.apply(self.supplies()?).await?;
         run.apply(self.serving_key.plan(&run.files, &master.cluster, &master.node, now())?).await?;
         let mut changed = run.apply(kubelet::master_files(master)?).await?;

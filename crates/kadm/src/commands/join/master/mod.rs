@@ -76,6 +76,7 @@ pub async fn join(session: &Session, request: &Request, stored: Option<&Record>)
 async fn confirm(session: &Session, request: &Request, record: &MasterRecord) -> Result<()> {
     let (run, master) = (&session.run, &record.master);
     discover::check_is_same(session, request, &master.node).await?;
+    kadm_preflight::prepare(run, &master.cluster, &master.node).await?;
     kubelet::start(run, run.apply(kubelet::master_files(master)?).await?).await?;
     if master.cluster.kadm.agent {
         kadm_agent::install::service(run).await?;
@@ -162,6 +163,7 @@ impl Newcomer<'_> {
             && !self.is_balanced
             && self.request.whole
             && !KnownGood::exists(&run.files, Component::ApiServer);
+        kadm_preflight::prepare(run, cluster, node).await?;
         if waits && !has_door {
             kubelet::hold_back(run).await?;
         }

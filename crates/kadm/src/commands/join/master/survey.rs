@@ -77,6 +77,10 @@ pub(super) async fn survey<'a>(
     let peer = connect::at(&prepared, layout::ADMIN_CONF, &found.trusted.server)?;
     let peer = peer.with_patience(master.node.timeouts.api_call.0);
 
+    if let Ok(urls) = kadm_lifecycle::membership::client_urls(&peer).await {
+        crate::commands::etcd::version::follow_members(&prepared, &mut master, &urls).await;
+    }
+
     let specs = if session.args.persona == Persona::Kadm { newcomer::running_specs(&peer).await? } else { None };
     master.cluster.kadm.self_host = specs.is_some();
     master.cluster.kadm.agent |= specs.is_some();

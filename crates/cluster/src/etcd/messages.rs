@@ -1,0 +1,117 @@
+//! The messages of etcd's API that kadm needs, with only the fields that it uses.
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Empty {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Member {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+    /// Empty until the member has started.
+    #[prost(string, tag = "2")]
+    pub name: String,
+    #[prost(string, repeated, tag = "3")]
+    pub peer_urls: Vec<String>,
+    #[prost(string, repeated, tag = "4")]
+    pub client_urls: Vec<String>,
+    #[prost(bool, tag = "5")]
+    pub is_learner: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Members {
+    #[prost(message, repeated, tag = "2")]
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Header {
+    #[prost(uint64, tag = "1")]
+    pub cluster_id: u64,
+    #[prost(uint64, tag = "2")]
+    pub member_id: u64,
+    #[prost(uint64, tag = "3")]
+    pub revision: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Status {
+    #[prost(message, required, tag = "1")]
+    pub header: Header,
+    #[prost(string, tag = "2")]
+    pub version: String,
+    /// The size of the database's file, in bytes.
+    #[prost(uint64, tag = "3")]
+    pub size: u64,
+    /// Zero when there is none.
+    #[prost(uint64, tag = "4")]
+    pub leader: u64,
+    /// Alarms, such as a full database.
+    #[prost(string, repeated, tag = "8")]
+    pub errors: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct NewMember {
+    #[prost(string, repeated, tag = "1")]
+    pub peer_urls: Vec<String>,
+    #[prost(bool, tag = "2")]
+    pub is_learner: bool,
+}
+
+/// A request to promote or remove a member, or to have it lead.
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct MemberId {
+    #[prost(uint64, tag = "1")]
+    pub id: u64,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Compaction {
+    #[prost(uint64, tag = "1")]
+    pub revision: u64,
+    #[prost(bool, tag = "2")]
+    pub physical: bool,
+}
+
+pub const DEACTIVATE: i32 = 2;
+pub const NO_SPACE: i32 = 1;
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct AlarmRequest {
+    /// Zero lists the alarms.
+    #[prost(int32, tag = "1")]
+    pub action: i32,
+    #[prost(uint64, tag = "2")]
+    pub member_id: u64,
+    #[prost(int32, tag = "3")]
+    pub alarm: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Alarm {
+    #[prost(uint64, tag = "1")]
+    pub member_id: u64,
+    #[prost(int32, tag = "2")]
+    pub alarm: i32,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Alarms {
+    #[prost(message, repeated, tag = "2")]
+    pub alarms: Vec<Alarm>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Range {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(bool, tag = "9")]
+    pub count_only: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct SnapshotPart {
+    #[prost(bytes = "vec", tag = "3")]
+    pub blob: Vec<u8>,
+}

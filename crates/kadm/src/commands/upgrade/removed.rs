@@ -1,0 +1,51 @@
+//! Drops the flags that the new release no longer has, from the configuration and from pods that were edited.
+
+use std::collections::BTreeSet;
+
+use kadm_components::etcd::flags as etcd_flags;
+use kadm_config::{
+    Cluster, Component, EtcdVersion, Node, Version,
+    removed_flags::{Program, is_removed},
+};
+use kadm_engine::Run;
+use kadm_selfhost::change::Move;
+
+fn say(run: &Run, program: &str, flags: BTreeSet<String>, version: impl std::fmt::Display) {
+    for flag in flags {
+        run.warn(format!(
+            "{program} {version} has no flag `{flag}`, so it is dropped; take it out of your own files too"
+        ));
+    }
+}
+
+pub fn from_configuration(run: &Run, cluster: &mut Cluster, node: &mut Node) {
+    let (config, version) = (&mut cluster.config, &cluster.version);
+    for (program, name, flags) in [
+        (Program::Kubelet, "the kubelet", &mut node.registration.kubelet_extra_args),
+        (Program::Component(Component::ApiServer), Component::ApiServer.name(), &mut config.api_server.extra_args),
+        (
+            Program::Component(Component::ControllerManager),
+            Component::ControllerManager.name(),
+            &mut config.controller_manager.extra_args,
+        ),
+        (Program::Component(Component::Scheduler), Component::Scheduler.name(), &mut config.scheduler.extra_args),
+    ] {
+        let removed = flags.0.extract_if(.., |flag| is_removed(program, flag.name.as_str(), version));
+        say(run, name, removed.map(|flag| flag.name.to_string()).collect(), version);
+    }
+}
+
+/// etcd's flags are judged by its own version, and those that it has renamed are kept under their new names.
+pub fn from_pod(run: &Run, it: &mut Move, version: &Version) {
+    let (component, etcd) = (it.component(), EtcdVersion::of_image(it.wanted.image()));
+    let is_gone = |flag: &&str| match component {
+        Component::Etcd => etcd.is_some_and(|etcd| etcd_flags::is_removed(flag, etcd)),
+        _ => is_removed(Program::Component(component), flag, version),
+    };
+    let removed: BTreeSet<_> =
+        it.wanted.flags().into_iter().map(|(flag, _)| flag).filter(is_gone).map(str::to_owned).collect();
+    removed.iter().for_each(|flag| it.wanted.remove_flag(flag));
+    it.edits.retain(|edit| !removed.iter().any(|flag| edit.path.ends_with(&format!("[--{flag}]"))));
+    let tag = it.wanted.image().rsplit(':').next().unwrap_or_default();
+    say(run, component.name(), removed, tag);
+}
