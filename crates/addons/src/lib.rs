@@ -7,7 +7,7 @@ pub mod change;
 pub mod coredns;
 pub mod kube_proxy;
 
-use kadm_config::{At, Node, Problem};
+use kadm_config::Node;
 use kadm_engine::Result;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -28,11 +28,7 @@ fn service_account(name: &str) -> Value {
 
 /// Applies the user's patches, and checks that the result is still a `T`.
 fn patched<T: DeserializeOwned>(node: &Node, target: &str, workload: Value) -> Result<Value> {
-    let workload = node.patches.apply(target, workload)?;
-    let file = node.patches.last_file(target).unwrap_or_default();
-    T::deserialize(&workload)
-        .map_err(|error| Problem::new(file, At::Nowhere, "", format!("{target} is no longer valid: {error}")))?;
-    Ok(workload)
+    Ok(node.patches.apply_checked(target, workload, kadm_config::patch::check_type::<T>)?)
 }
 
 /// The images that these objects' pods run.

@@ -1,6 +1,11 @@
 //! The agent's loopback port: the primaries' preStop hook, and the metrics.
 
-use std::{convert::Infallible, net::Ipv4Addr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{Ipv4Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
 
 use http::{Request, Response, StatusCode};
 use http_body_util::Full;
@@ -11,6 +16,7 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kadm_components::handover::GRACE_SECONDS;
 use kadm_config::{Component, layout::AGENT_PORT};
+use kadm_host::network;
 use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::{metrics, shared::Shared};
@@ -36,13 +42,13 @@ pub async fn serve(shared: &Arc<Shared>) {
     let listener = listen().await;
     let permits = Arc::new(Semaphore::new(CONNECTIONS));
     while let Ok(permit) = Arc::clone(&permits).acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         let shared = Arc::clone(shared);
         tokio::spawn(async move {
-            let service = hyper::service::service_fn(|request| answer(&shared, request));
+            let service = hyper::service::service_fn(|request| answer(&shared, peer, request));
             let mut server = http1::Builder::new();
             server.timer(TokioTimer::new()).header_read_timeout(Duration::from_secs(5)).keep_alive(false);
             let _ = server.serve_connection(TokioIo::new(stream), service).await;
@@ -51,12 +57,19 @@ pub async fn serve(shared: &Arc<Shared>) {
     }
 }
 
-async fn answer(shared: &Shared, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Infallible> {
+async fn answer(
+    shared: &Shared,
+    peer: SocketAddr,
+    request: Request<Incoming>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
     let path = request.uri().path();
     let post =
         path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));
     let mut response = Response::default();
-    if let Some(post) = post {
+    let is_kubelet = async || tokio::task::spawn_blocking(move || network::is_from_kubelet(peer, AGENT_PORT)).await;
+    if post.is_some() && !is_kubelet().await.unwrap_or(false) {
+        *response.status_mut() = StatusCode::FORBIDDEN;
+    } else if let Some(post) = post {
         let mut ticket = 0;
         post.demand.send_modify(|demand| {
             demand.hooks += 1;

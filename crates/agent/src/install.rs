@@ -16,11 +16,10 @@ use kadm_config::{
 use kadm_engine::{
     Plan, Progress, Result, Run, Step, agent,
     keystore::{self, StoredCa},
-    known_good::KnownGood,
     masters,
 };
 use kadm_host::{
-    Mode, process,
+    Files, Mode, process,
     systemd::{self, State, Verb},
 };
 use kadm_pki::{KeyStock, Profile};
@@ -30,14 +29,18 @@ use crate::standby::Standby;
 
 const GROUP: &str = "kadm:agents";
 
+/// The first of the two steps before it starts brings a damaged binary back. The second runs before the kubelet does.
 fn unit(program: &str) -> String {
     format!(
         "[Unit]\n\
          Description=kadm agent: keeps the Kubernetes API within reach\n\
          After=network.target\n\
+         Before=kubelet.service\n\
          StartLimitIntervalSec=0\n\
          \n\
          [Service]\n\
+         ExecStartPre=-/bin/sh -c '{program} version | grep -q ^kadm || install -m 755 {program}.spare {program}'\n\
+         ExecStartPre=-{program} agent prepare\n\
          ExecStart={program} agent\n\
          Restart=always\n\
          RestartSec=200ms\n\
@@ -138,8 +141,7 @@ pub async fn prepare(run: &Run, master: &Master, stock: &KeyStock, now: Timestam
 
 /// Starts a new master's API server from its known-good spec. The agent takes it up as it would an earlier agent's.
 pub async fn first_standby(run: &Run) -> Result<()> {
-    let Some(good) = KnownGood::load(&run.files, Component::ApiServer)? else { return Ok(()) };
-    Standby::start(run, &good).await.map(drop)
+    Standby::start(run, Component::ApiServer, 0).await.map(drop)
 }
 
 /// Starts the agent of a master that has no API server yet. While the result lives, its door keeps the kubelet and the
@@ -160,20 +162,41 @@ pub async fn enable(run: &Run) -> Result<()> {
     run.apply(Step::Service(Verb::Enable, AGENT_UNIT)).await.map(drop)
 }
 
-/// Says whether the binary or the unit has changed.
-async fn copy_self(run: &Run) -> Result<bool> {
-    let run = run.replacing();
-    let (files, link) = (&run.files, layout::AGENT_FOLDER_LINK);
-    let source = process::own_path().filter(|path| !files.is_same(path, AGENT_BINARY));
+pub(crate) fn spare() -> String {
+    format!("{AGENT_BINARY}.spare")
+}
+
+fn folder(files: &Files) -> &'static str {
     let [usual, other] = layout::AGENT_FOLDERS;
-    let folder = if files.is_read_only(usual) { other } else { usual };
+    if files.is_read_only(usual) { other } else { usual }
+}
+
+/// The steps that make the agent's own files whole again. A binary that runs as kadm stays, since it may be a newer one.
+pub(crate) async fn repairs(run: &Run, master: Option<&Master>) -> Result<Plan> {
+    let (files, mut plan) = (&run.files, Plan::default());
+    let runs = async |path: &str| process::output(path, &["version"]).await.is_ok_and(|said| said.starts_with("kadm "));
+    let is_moved = files.link_target(layout::AGENT_FOLDER_LINK).is_some();
+    let has_unit = files.read_text(layout::AGENT_UNIT_FILE)?.is_some_and(|text| text.contains("[Install]"));
+    if !(is_moved && has_unit && runs(AGENT_BINARY).await && files.size(spare()) == files.size(AGENT_BINARY)) {
+        let program = if runs(AGENT_BINARY).await {
+            files.read(AGENT_BINARY)?.unwrap_or_default()
+        } else {
+            process::own_binary()?
+        };
+        plan = own_files(files, program);
+        plan.push(Step::UnitsReloaded);
+    }
+    if let Some(master) = master.filter(|it| files.exists(it.cluster.pki("ca.key"))) {
+        plan.0.extend(identity(run, master, None, kadm_host::now())?.0);
+    }
+    Ok(plan)
+}
+
+fn own_files(files: &Files, binary: Vec<u8>) -> Plan {
+    let (link, folder) = (layout::AGENT_FOLDER_LINK, folder(files));
     let program = format!("{folder}/kadm");
-    let mut plan = Plan::from(Step::File {
-        path: program.clone(),
-        content: process::own_binary()?,
-        mode: Mode::Program,
-        secret: true,
-    });
+    let copy = |path: String| Step::File { path, content: binary.clone(), mode: Mode::Program, secret: true };
+    let mut plan = Plan(vec![copy(program.clone()), copy(format!("{program}.spare"))]);
     plan.file(layout::AGENT_UNIT_FILE, unit(&program), Mode::Public);
     // kadm 0.2 kept the binary in a folder there. The link takes its place in one step.
     let beside = format!("{link}.new");
@@ -184,7 +207,14 @@ async fn copy_self(run: &Run) -> Result<bool> {
         plan.push(Step::Link { path: link.into(), target: folder.into() });
     }
     plan.absent(beside);
-    let changed = run.apply(plan).await?;
+    plan
+}
+
+/// Says whether the binary or the unit has changed.
+async fn copy_self(run: &Run) -> Result<bool> {
+    let run = run.replacing();
+    let source = process::own_path().filter(|path| !run.files.is_same(path, AGENT_BINARY));
+    let changed = run.apply(own_files(&run.files, process::own_binary()?)).await?;
     if let Some(source) = source {
         run.apply(Step::Link { path: layout::AGENT_SOURCE.into(), target: source.display().to_string() }).await?;
     }

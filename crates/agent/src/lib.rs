@@ -16,12 +16,13 @@ mod policy;
 mod primary;
 mod proof;
 mod proxy;
+mod reloads;
+mod repair;
 mod shared;
 mod slice;
 mod standby;
 mod supervisor;
 mod update;
-mod usable;
 
 use std::{sync::Arc, time::Duration};
 
@@ -55,10 +56,15 @@ impl Reporter for Journal {
     }
 }
 
+/// For work outside a command, which reports to the journal.
+pub fn journal_run() -> Run {
+    Run::new(Files::default(), Arc::new(Journal))
+}
+
 /// Runs until the process is told to end. Standbys are left running, and the next agent takes them up.
 /// `chores` is the work of other phases that a node does without being asked.
 pub async fn serve(chores: impl AsyncFnOnce(&Run, &Record)) -> Result<()> {
-    let run = Run::new(Files::default(), Arc::new(Journal));
+    let run = journal_run();
     let missing = || {
         Error::input(format!("{} does not exist", layout::NODE_RECORD))
             .remedy("`kadm init` and `kadm join` set the agent up")
@@ -102,8 +108,9 @@ pub async fn serve(chores: impl AsyncFnOnce(&Run, &Record)) -> Result<()> {
             pod_network::keep(&shared.run, record.cluster(), &record.node().name, api).await;
         }
     };
+    let repairs = persist("repairing kadm's files", async || repair::keep(&shared.run).await);
     let duties = async {
-        tokio::join!(master_duties, worker_duties, pod_network, chores(&shared.run, &record));
+        tokio::join!(master_duties, worker_duties, pod_network, repairs, chores(&shared.run, &record));
         std::future::pending().await
     };
     let successor = tokio::select! {

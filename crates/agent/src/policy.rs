@@ -12,6 +12,8 @@ const ELECTED_TOLERANCE: Duration = Duration::from_secs(8);
 const FIRST_ELECTED_TOLERANCE: Duration = Duration::from_secs(60);
 /// At boot the kubelet starts a static primary by itself, and a standby would only take half of its CPU.
 const STATIC_BOOT_TOLERANCE: Duration = Duration::from_secs(30);
+/// By then the kubelet has given a primary up, if it is more than slow.
+const SLOW_TOLERANCE: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Primary {
@@ -38,6 +40,8 @@ pub struct Observation {
     pub static_boot: bool,
     /// Whether a primary has been healthy since the agent started.
     pub was_ever_healthy: bool,
+    /// Whether the machine is starved, and the primary is at work or is the kubelet's to start.
+    pub is_slow: bool,
 }
 
 pub fn wants_standby(seen: Observation) -> bool {
@@ -47,6 +51,8 @@ pub fn wants_standby(seen: Observation) -> bool {
         // A standby that is not ready protects nobody, and a healthy primary should not wait for it.
         Primary::Healthy => seen.standby_started && seen.standby_ready && seen.lasted < SETTLE,
         Primary::Unwell | Primary::Absent if seen.standby_started => true,
+        // A second copy would take half of what little the first one gets.
+        _ if seen.is_slow => seen.lasted >= SLOW_TOLERANCE,
         _ if seen.static_boot => seen.lasted >= STATIC_BOOT_TOLERANCE,
         Primary::Absent if seen.is_api_server => true,
         Primary::Unwell if seen.is_api_server => seen.lasted >= UNWELL_TOLERANCE,
@@ -78,6 +84,7 @@ mod tests {
         api_served: Some(Duration::from_secs(600)),
         static_boot: false,
         was_ever_healthy: true,
+        is_slow: false,
     };
     const JUST_NOW: Observation = Observation { lasted: Duration::ZERO, ..AT_REST };
 
@@ -85,6 +92,14 @@ mod tests {
     fn nothing_stands_by_at_rest() {
         assert!(!wants_standby(AT_REST));
         assert!(!wants_standby(Observation { primary: Primary::Unwell, ..JUST_NOW }));
+    }
+
+    #[test]
+    fn slow_is_not_dead() {
+        let unwell = Observation { primary: Primary::Unwell, lasted: 2 * STATIC_BOOT_TOLERANCE, ..AT_REST };
+        assert!(wants_standby(unwell) && !wants_standby(Observation { is_slow: true, ..unwell }));
+        assert!(wants_standby(Observation { is_slow: true, primary: Primary::Leaving, ..unwell }));
+        assert!(wants_standby(Observation { is_slow: true, lasted: SLOW_TOLERANCE, ..unwell }));
     }
 
     #[test]

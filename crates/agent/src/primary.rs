@@ -4,10 +4,13 @@ use std::time::{Duration, Instant};
 
 use kadm_components::{Pod, handover::GRACE_SECONDS};
 use kadm_config::Component;
-use kadm_engine::{Probe, cause::telling_lines};
-use kadm_host::cri::{Container, Origin};
+use kadm_engine::{Probe, cause::telling_lines, usable};
+use kadm_host::{
+    cri::{Container, Origin},
+    load, process,
+};
 
-use crate::{policy::Primary, proof::Proof, shared::Shared, usable};
+use crate::{policy::Primary, proof::Proof, shared::Shared};
 
 /// At rest the runtime finds a dead primary. This check is for one that hangs.
 const IDLE_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,6 +33,8 @@ pub struct Watcher {
     leaving: Vec<(String, Instant)>,
     probe: Option<(Probe, Instant)>,
     explained: Option<String>,
+    /// While it fails its checks: the processor time that it has used, and when that last grew.
+    progress: Option<(u64, Instant)>,
 }
 
 impl Watcher {
@@ -46,6 +51,7 @@ impl Watcher {
             leaving: Vec::new(),
             probe: None,
             explained: None,
+            progress: None,
         }
     }
 
@@ -56,7 +62,19 @@ impl Watcher {
 
     /// Whether it may still be serving. One check that fails under load does not show that it has stopped.
     pub fn may_serve(&self) -> bool {
-        self.container.is_some() && self.last_answer.is_some_and(|at| at.elapsed() < SILENCE)
+        self.container.is_some() && self.last_answer.is_some_and(|at| at.elapsed() < load::stretched(SILENCE))
+    }
+
+    /// Whether it fails its checks while it is still at work. One that hangs uses no processor time.
+    pub fn is_at_work(&self) -> bool {
+        self.progress.is_some_and(|(_, grown)| grown.elapsed() < SILENCE / 2)
+    }
+
+    fn measure_progress(&mut self, is_failing: bool) {
+        let container = self.container.as_ref().filter(|_| is_failing && load::is_starved());
+        let ticks = container.and_then(|it| process::ticks(process::in_container(&it.id, self.component.name())?));
+        self.progress =
+            ticks.map(|ticks| self.progress.filter(|(before, _)| *before == ticks).unwrap_or((ticks, Instant::now())));
     }
 
     fn primaries<'a>(&self, containers: &'a [Container]) -> impl Iterator<Item = &'a Container> + use<'a> {
@@ -87,11 +105,12 @@ impl Watcher {
         }
         let failure = match running.first() {
             None => Some(String::new()),
-            Some(container) if proof.idle_container() == Some(&container.id) => {
-                Some("it runs, but never takes the lead".into())
-            }
-            Some(_) => self.check(shared, proof.latest_spec(), eager).await.err(),
+            Some(container) => match proof.uselessness(container) {
+                Some(reason) => Some(reason),
+                None => self.check(shared, proof.latest_spec(), eager).await.err(),
+            },
         };
+        self.measure_progress(failure.is_some());
         self.answers = failure.is_none();
         self.last_answer = self.answers.then(Instant::now).or(self.last_answer);
         let state = match failure {
@@ -134,8 +153,7 @@ impl Watcher {
                 let probe = spec.map_or_else(default, |pod| Probe::of(files, pod)).map_err(|error| error.0.message)?;
                 let outcome = probe.thorough().await;
                 if outcome.is_ok() && self.component == Component::ApiServer {
-                    usable::no_worse_than_standby(shared, spec.map_or(self.component.default_port(), Pod::port))
-                        .await?;
+                    no_worse_than_standby(shared, spec.map_or(self.component.default_port(), Pod::port)).await?;
                 }
                 (probe, outcome)
             }
@@ -163,5 +181,18 @@ impl Watcher {
             ),
             None => "the primary is not running".into(),
         };
+    }
+}
+
+/// Fails only for a fault that the standby does not have, and that is therefore the primary's own.
+async fn no_worse_than_standby(shared: &Shared, port: u16) -> Result<(), String> {
+    let (files, component) = (&shared.run.files, Component::ApiServer);
+    let check = async |port| usable::api_server(files, &shared.node, port, shared.is_self_hosted(component)).await;
+    if !files.exists(component.standby_manifest_path()) {
+        return Ok(());
+    }
+    match check(port).await {
+        Err(fault) if check(component.standby_port()).await.is_ok() => Err(fault),
+        _ => Ok(()),
     }
 }

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 use kadm_cluster::{Api, Locator, pods};
 use kadm_components::{Pod, handover};
 use kadm_config::{Component, Master};
-use kadm_engine::{Run, known_good::KnownGood};
-use kadm_host::cri::Container;
+use kadm_engine::{Run, known_good::KnownGood, usable};
+use kadm_host::cri::{Container, Origin};
 use serde_json::Value;
 
-use crate::{lease, policy::Primary, primary::Watcher, shared::Shared, usable};
+use crate::{lease, policy::Primary, primary::Watcher, reloads, shared::Shared};
 
 /// How long a primary must be healthy, and an elected one's spec must lead.
 const TRIAL: Duration = Duration::from_secs(10);
@@ -34,10 +34,13 @@ pub struct Proof {
     obstacle: String,
     latest: Option<Pod>,
     next_try: Instant,
+    next_reload: Instant,
     tries: u32,
     leaderless_since: Option<Instant>,
     /// Whether the container passes its checks while nobody leads, as one that cannot reach the API does.
     idle: bool,
+    /// Why the container would roll no workload.
+    stalls: Option<String>,
 }
 
 impl Proof {
@@ -51,9 +54,11 @@ impl Proof {
             obstacle: String::new(),
             latest,
             next_try: Instant::now(),
+            next_reload: Instant::now(),
             tries: 0,
             leaderless_since: None,
             idle: false,
+            stalls: None,
         }
     }
 
@@ -62,9 +67,15 @@ impl Proof {
         self.latest.as_ref()
     }
 
-    /// The id of a primary that looks healthy but does no work.
-    pub fn idle_container(&self) -> Option<&str> {
-        self.idle.then_some(&self.container)
+    /// Why a primary that passes its checks is of no use, if that is so.
+    pub fn uselessness(&self, container: &Container) -> Option<String> {
+        let idle = self.idle.then(|| "it runs, but never takes the lead".into());
+        self.stalls.clone().or(idle).filter(|_| container.id == self.container)
+    }
+
+    /// Whether a primary would hold the lease, and keep the rollout that undoes it from ending.
+    pub fn stalls_rollouts(&self, container: &Container) -> bool {
+        self.stalls.is_some() && container.id == self.container
     }
 
     pub fn has_known_good(&self, shared: &Shared) -> bool {
@@ -91,6 +102,19 @@ impl Proof {
             (self.container, self.stage, self.tries, self.next_try) =
                 (container.id.clone(), Stage::Unread, 0, Instant::now());
             (self.obstacle, self.leaderless_since, self.idle) = ("it has just started".into(), None, false);
+            self.stalls = None;
+        }
+        let reloading = self
+            .latest
+            .as_ref()
+            .filter(|pod| pod.flags().iter().any(|flag| flag.0.starts_with("auth") && flag.0.ends_with("-config")));
+        if let Some(port) =
+            reloading.map(Pod::port).filter(|_| primary.state == Primary::Healthy && self.next_reload <= Instant::now())
+        {
+            let start = Instant::now();
+            reloads::follow(shared, port).await.unwrap_or_else(|error| tracing::debug!("{error}"));
+            // A file that the server has refused would have its metrics read without end.
+            self.next_reload = Instant::now() + Duration::from_secs(1).max(start.elapsed() * 20);
         }
         if Instant::now() < self.next_try || primary.state == Primary::Leaving || matches!(self.stage, Stage::Proven) {
             return;
@@ -127,21 +151,25 @@ impl Proof {
         let (files, api) = (&shared.run.files, shared.api(master).map_err(|error| error.0.message)?);
         if let Stage::OnTrial(candidate) = &self.stage {
             match self.component {
-                Component::ApiServer => usable::check(shared, candidate.pod.port()).await?,
+                Component::ApiServer => {
+                    usable::api_server(files, &shared.node, candidate.pod.port(), shared.is_self_hosted(self.component))
+                        .await?
+                }
                 _ => has_led(&api, &candidate.pod, container).await?,
             }
-            if shared.run.apply(candidate.plan()).await.map_err(|error| error.0.message)? {
+            if shared.run.apply(candidate.plan(files)).await.map_err(|error| error.0.message)? {
                 tracing::info!("{}: the spec of {} is now the known-good one", self.component, container.pod_name);
             }
             self.stage = Stage::Proven;
             return Ok(());
         }
-        let pod = handover::as_static(&running_spec(&api, container).await?, master.api);
+        let pod = handover::as_static(&running_spec(&api, master, container).await?, master.api);
         self.latest = Some(pod.clone());
         let candidate = KnownGood::capture(files, pod).map_err(|error| error.0.message)?;
         let known = KnownGood::load(files, self.component).ok().flatten();
-        let (stage, outcome) = match bar(&candidate, master) {
-            _ if known.as_ref() == Some(&candidate) => (Stage::Proven, Ok(())),
+        self.stalls = usable::obstacle_to_rollouts(&candidate).filter(|_| container.origin == Origin::SelfHosted);
+        let (stage, outcome) = match self.stalls.clone().or_else(|| bar(&candidate, master)) {
+            _ if known.as_ref() == Some(&candidate) && self.stalls.is_none() => (Stage::Proven, Ok(())),
             Some(reason) => (Stage::Barred, Err(reason)),
             None => match candidate.changed_since(files, container.created).filter(|_| known.is_some()) {
                 Some(file) => (
@@ -168,15 +196,17 @@ fn bar(candidate: &KnownGood, master: &Master) -> Option<String> {
 }
 
 /// The spec that a container was started from. The manifest or the template may have changed since.
-async fn running_spec(api: &Api, container: &Container) -> Result<Pod, String> {
+async fn running_spec(api: &Api, master: &Master, container: &Container) -> Result<Pod, String> {
     let pod = api
         .get::<Value>(&Locator::system("Pod", &container.pod_name).path())
         .await
         .map_err(|error| error.to_string())?;
     let pod = pod.unwrap_or_default();
     let metadata = &pod["metadata"];
-    let same_pod = [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]]
-        .contains(&&container.pod_uid.as_str().into());
+    // Another node's kubelet could make a mirror pod of this name, but not one that is bound here.
+    let same_pod = pod["spec"]["nodeName"] == master.node.name.as_str()
+        && [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]]
+            .contains(&&container.pod_uid.as_str().into());
     let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
     if !same_pod || !statuses.any(|status| status["containerID"].as_str().is_some_and(|id| id.ends_with(&container.id)))
     {
@@ -189,8 +219,7 @@ async fn running_spec(api: &Api, container: &Container) -> Result<Pod, String> {
 /// say which pod holds it, but when every pod has the same command and image and no standby runs, it is one of them.
 async fn has_led(api: &Api, candidate: &Pod, container: &Container) -> Result<(), String> {
     let component = candidate.component();
-    let list =
-        async |label: String| api.list::<Value>(&pods::labelled(&label)).await.map_err(|error| error.to_string());
+    let list = async |label: String| pods::of_control_plane(api, &label).await.map_err(|error| error.to_string());
     let differs = |pod: &Value| {
         Pod::new(component, pod.clone())
             .is_ok_and(|pod| pod.image() != candidate.image() || pod.flags() != candidate.flags())

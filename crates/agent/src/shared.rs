@@ -65,6 +65,7 @@ impl Shared {
                 unproven: None,
                 barred: false,
                 handovers: 0,
+                unobserved: true,
             };
             (
                 component,
@@ -93,6 +94,10 @@ impl Shared {
         )
     }
 
+    pub fn is_self_hosted(&self, component: Component) -> bool {
+        !self.run.files.exists(component.manifest_path())
+    }
+
     pub fn is_paused(&self) -> bool {
         self.run.files.exists(layout::PAUSE_MARK)
     }
@@ -114,6 +119,7 @@ impl Shared {
 
     /// A client for the requests that a handover may wait for.
     pub fn api(&self, master: &Master) -> Result<Api> {
-        Ok(connect::as_agent(&self.run.files, master)?.with_deadline(std::time::Duration::from_secs(3)))
+        Ok(connect::as_agent(&self.run.files, master)?
+            .with_deadline(kadm_host::load::stretched(std::time::Duration::from_secs(3))))
     }
 }

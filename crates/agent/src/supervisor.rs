@@ -7,8 +7,12 @@ use std::{
 
 use kadm_components::handover;
 use kadm_config::{Component, Master, layout::PROXY_ADDRESS};
-use kadm_engine::{agent::Server, known_good::KnownGood};
-use kadm_host::{cri::Container, network};
+use kadm_engine::{Step, agent::Server};
+use kadm_host::{
+    cri::Container,
+    load, network,
+    systemd::{KUBELET, Verb},
+};
 
 use crate::{
     door::Door,
@@ -98,7 +102,7 @@ impl<'a> Supervisor<'a> {
                 Primary::Healthy if self.primary.lasted() < policy::SETTLE => {
                     BUSY_INTERVAL.min(policy::SETTLE.saturating_sub(self.primary.lasted()))
                 }
-                _ => BUSY_INTERVAL,
+                _ => load::stretched(BUSY_INTERVAL).min(CALM_INTERVAL),
             };
             tokio::select! {
                 () = tokio::time::sleep(interval) => {}
@@ -134,10 +138,11 @@ impl<'a> Supervisor<'a> {
             }
         };
         match (wanted, &self.standby) {
-            (true, Some(standby)) if !standby.needs_restart(containers) => {
-                self.cover(standby_ready, containers, &cause).await
-            }
-            (true, _) => self.start(&cause).await,
+            (true, Some(standby)) => match standby.successor(&shared.run, &shared.runtime, containers).await {
+                None => self.cover(standby_ready, containers, &cause).await,
+                Some(attempt) => self.start(attempt, containers, &cause).await,
+            },
+            (true, None) => self.start(0, containers, &cause).await,
             (false, Some(_)) => self.hand_back(containers).await,
             (false, None) => {}
         }
@@ -188,27 +193,41 @@ impl<'a> Supervisor<'a> {
             api_served: self.api_since.map(|since| since.elapsed()),
             static_boot: !self.primary.was_ever_healthy && !crashed && is_static(),
             was_ever_healthy: self.primary.was_ever_healthy,
+            is_slow: load::is_starved()
+                && match self.primary.state {
+                    Primary::Absent => self.door.is_none() || is_static(),
+                    _ => self.primary.is_at_work(),
+                },
         }
     }
 
-    async fn start(&mut self, cause: &str) {
+    async fn start(&mut self, attempt: usize, containers: &[Container], cause: &str) {
         self.uncover().await;
-        let started = match KnownGood::load(&self.shared.run.files, self.component) {
-            Ok(Some(good)) => Standby::start(&self.shared.run, &good).await,
+        let shared = self.shared;
+        let standby = match Standby::start(&shared.run, self.component, attempt).await {
+            Ok(Some(standby)) => standby,
             Ok(None) => return self.complain("no spec has proved healthy yet, so there is no standby".into()),
-            Err(error) => Err(error),
+            Err(error) => return self.complain(format!("cannot start the standby: {error}")),
         };
-        match started {
-            Ok(standby) => {
-                tracing::info!("{}: starting the standby: {cause}", self.component);
-                self.standby = Some(standby);
-            }
-            Err(error) => self.complain(format!("cannot start the standby: {error}")),
+        tracing::info!("{}: starting the standby: {cause}", self.component);
+        let chosen = standby.attempt;
+        let Some(failed) = self.standby.replace(standby).filter(|failed| failed.attempt != chosen) else { return };
+        tracing::warn!("{}: the standby's spec has failed, so another is tried", self.component);
+        if let Some(container) = failed.container(containers).filter(|it| it.is_running()) {
+            let _ = shared.runtime.stop(container, Duration::ZERO).await;
+        }
+        // A kubelet that has not reached the API since its start replaces no pod.
+        if !shared.api_is_served()
+            && let Err(error) = shared.run.apply(Step::Service(Verb::Restart, KUBELET)).await
+        {
+            self.complain(error.to_string());
         }
     }
 
     async fn cover(&mut self, standby_ready: bool, containers: &[Container], cause: &str) {
-        if let Some(Err(error)) = self.standby.as_mut().map(|it| it.remind_kubelet(&self.shared.run, containers)) {
+        if let Some(standby) = &mut self.standby
+            && let Err(error) = standby.tend(&self.shared.run, containers).await
+        {
             self.complain(error.to_string());
         }
         // A standby that fails one check under load is still better than a closed port.
@@ -282,6 +301,12 @@ impl<'a> Supervisor<'a> {
             Some(_) => {}
             None => self.leases.release_if_orphaned(self.shared, self.master, containers).await,
         }
+        // It would keep the lease from the standby, and so its own undoing from ever being rolled out.
+        if let Some(primary) =
+            self.primary.container.as_ref().filter(|it| self.covering.is_some() && self.proof.stalls_rollouts(it))
+        {
+            let _ = self.shared.runtime.stop(primary, Duration::from_secs(1)).await;
+        }
         self.proof.advance(self.shared, self.master, &self.primary).await;
     }
 
@@ -302,6 +327,7 @@ impl<'a> Supervisor<'a> {
             }
             (status.serving, status.reason) = (serving, kadm_config::redact(&reason));
             (status.standby_active, status.standby_ready) = (self.standby.is_some(), standby_ready);
+            status.unobserved = false;
             status.barred = self.proof.is_barred(&self.primary);
             (status.has_known_good, status.unproven) =
                 (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));

@@ -55,6 +55,7 @@ async fn replace(files: &Files) -> Result<Option<Successor>> {
     let trial = process::output(&candidate, &["version"]).await;
     if let Some(version) = trial.as_ref().ok().and_then(|said| said.strip_prefix("kadm ")) {
         files.swap(&candidate, AGENT_BINARY).and_then(|()| files.remove(&candidate))?;
+        files.write(crate::install::spare(), &program, Mode::Program)?;
         return Ok(Some(if version.starts_with("0.1.") { Successor::BindsItsOwn } else { Successor::TakesListener }));
     }
     files.remove(&candidate)?;

@@ -56,7 +56,8 @@ fn survey(files: &Files, master: &Master, wanted: &dyn Fn(&str) -> bool, now: Ti
                 let old = certificate.iter().flat_map(|old| old.first().profile.sans.clone());
                 let kept: Vec<_> = old.filter(|san| !leaf.profile.sans.contains(san)).collect();
                 leaf.profile.sans.extend(kept);
-                survey.new_leaves.push((leaf, key));
+                // A key that has no certificate yet has never been in use.
+                survey.new_leaves.push((leaf, key.filter(|_| certificate.is_none())));
             }
             None => {}
         }
@@ -92,7 +93,10 @@ pub fn pki(
     let present =
         new_cas.iter().map(|(_, key)| key).chain(new_leaves.iter().map(|(_, key)| key)).chain(&new_service_account);
     stock.reserve(present.filter(|key| key.is_none()).count());
-    let mut plan = Plan::default();
+    let external =
+        cluster.config.etcd.external.iter().flat_map(|etcd| [&etcd.ca_file, &etcd.cert_file, &etcd.key_file]);
+    let read = certificates::paths(master).into_iter().chain(external.flatten().map(ToString::to_string));
+    let mut plan = keystore::made_legible(files, read);
     let key_for = |plan: &mut Plan, stem: &str, existing: Option<PrivateKey>| {
         existing.map_or_else(
             || {
@@ -121,13 +125,15 @@ pub fn pki(
     }
     for (leaf, key) in new_leaves {
         let Some(signer) = cas.get(&leaf.ca).and_then(|ca| ca.signer.as_ref()) else { continue };
-        let certificate = signer.issue(
-            &leaf.profile,
-            &key_for(&mut plan, leaf.stem, key)?,
-            now,
-            cluster.config.certificate_validity.0,
-        )?;
-        plan.certificate(cluster.pki(&format!("{}.crt", leaf.stem)), certificate.pem());
+        let issue = |key: &PrivateKey| signer.issue(&leaf.profile, key, now, cluster.config.certificate_validity.0);
+        let path = cluster.pki(&format!("{}.crt", leaf.stem));
+        if files.exists(&path) {
+            let key = stock.take()?;
+            plan.key_pair(&cluster.pki(leaf.stem), issue(&key)?.pem(), key.pem());
+        } else {
+            let certificate = issue(&key_for(&mut plan, leaf.stem, key)?)?;
+            plan.certificate(path, certificate.pem());
+        }
     }
     if let Some(key) = new_service_account {
         let key = key_for(&mut plan, "sa", key)?;

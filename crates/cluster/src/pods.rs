@@ -1,6 +1,30 @@
 //! What the API says of pods.
 
+use kadm_config::layout::{CONTROL_PLANE_LABEL, ETCD_LABEL};
 use serde_json::Value;
+
+use crate::{Api, Result, nodes};
+
+/// Whether a kubelet has made this pod. Any kubelet may, with any labels and any spec.
+pub fn is_mirror(pod: &Value) -> bool {
+    !pod["metadata"]["annotations"]["kubernetes.io/config.mirror"].is_null()
+}
+
+/// The pods of `kube-system` with a label, but only those on masters and etcd nodes. No kubelet can label its Node as one.
+pub async fn of_control_plane(api: &Api, label: &str) -> Result<Vec<Value>> {
+    let mut trusted = Vec::new();
+    for role in [CONTROL_PLANE_LABEL, ETCD_LABEL, kadm_config::layout::SELF_HOSTED_LABEL] {
+        trusted.extend(
+            api.list::<Value>(&nodes::labelled(role))
+                .await?
+                .into_iter()
+                .map(|mut node| node["metadata"]["name"].take()),
+        );
+    }
+    let mut pods = api.list::<Value>(&labelled(label)).await?;
+    pods.retain(|pod| trusted.contains(&pod["spec"]["nodeName"]));
+    Ok(pods)
+}
 
 /// Why a pod is not ready, or none when it is ready or has completed.
 pub fn trouble(pod: &Value) -> Option<String> {

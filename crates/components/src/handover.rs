@@ -16,6 +16,12 @@ use crate::{
 pub const GRACE_SECONDS: u64 = 120;
 pub const STANDBY_LABEL: &str = "kadm/standby";
 const LOOPBACK: &str = "127.0.0.1";
+const POD_FIELDS: &str = "containers dnsConfig dnsPolicy enableServiceLinks hostAliases hostIPC hostNetwork hostPID \
+    initContainers preemptionPolicy priority priorityClassName restartPolicy securityContext shareProcessNamespace \
+    terminationGracePeriodSeconds volumes";
+const CONTAINER_FIELDS: &str = "args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports \
+    readinessProbe resources securityContext startupProbe terminationMessagePath terminationMessagePolicy volumeMounts \
+    workingDir";
 
 /// Why the agent could not stand in for this pod, if there is a reason.
 pub fn obstacle(pod: &Pod) -> Option<String> {
@@ -81,23 +87,29 @@ fn aim_probes(pod: &mut Pod, host: &str, port: u16) {
     }
 }
 
+/// A cluster adds fields to a pod that a kubelet refuses in a static one, and each release brings more.
+fn keep_static_fields(pod: &mut Pod) {
+    let keep = |object: &mut Value, names: &str| {
+        if let Value::Object(fields) = object {
+            fields.retain(|field, _| names.split(' ').any(|name| name == field));
+        }
+    };
+    keep(&mut pod.json_mut()["spec"], POD_FIELDS);
+    keep(pod.container_mut(), CONTAINER_FIELDS);
+    if let Some(resources) = pod.container_mut().get_mut("resources") {
+        keep(resources, "limits requests");
+    }
+}
+
 /// A pod from the API as a static pod for the master at `api`, without what the cluster added to it.
 pub fn as_static(running: &Pod, api: SocketAddr) -> Pod {
     let component = running.component();
     let mut pod = running.clone();
+    keep_static_fields(&mut pod);
     let json = pod.json_mut();
-    remove(json, &["status"]);
-    remove(
-        &mut json["spec"],
-        &["nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName"],
-    );
-    remove(
-        &mut json["spec"],
-        &["serviceAccount", "serviceAccountName", "automountServiceAccountToken", "imagePullSecrets"],
-    );
     let labels = json!({"component": component.name(), "tier": "control-plane"});
-    (json["apiVersion"], json["kind"]) = ("v1".into(), "Pod".into());
-    json["metadata"] = json!({"name": component.name(), "namespace": "kube-system", "labels": labels});
+    let metadata = json!({"name": component.name(), "namespace": "kube-system", "labels": labels});
+    *json = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": json["spec"].take()});
     if component == Component::ApiServer {
         json["metadata"]["annotations"][ADVERTISED_ENDPOINT] = api.to_string().into();
     }
@@ -116,6 +128,7 @@ pub fn as_static(running: &Pod, api: SocketAddr) -> Pod {
 /// The standby of a static pod: the same program on a loopback port. `incarnation` makes each start a new pod.
 pub fn standby(mut pod: Pod, incarnation: (&str, &str)) -> Pod {
     let (component, port) = (pod.component(), pod.component().standby_port());
+    keep_static_fields(&mut pod);
     pod.set_flag("bind-address", LOOPBACK);
     pod.set_flag("secure-port", &port.to_string());
     if component == Component::ApiServer {
@@ -136,6 +149,11 @@ pub fn standby(mut pod: Pod, incarnation: (&str, &str)) -> Pod {
     let container = pod.container_mut();
     remove(container, &["lifecycle", "ports"]);
     container["imagePullPolicy"] = "IfNotPresent".into();
+    // The primary has reserved what the two use in turn. With any real request the kubelet would evict pods, or refuse
+    // one of the two; with none the pod would be best-effort, and get no processor when they are busy.
+    let mut limits = container["resources"]["limits"].as_object().cloned().unwrap_or_default();
+    limits.retain(|name, _| name == "cpu" || name == "memory");
+    container["resources"] = json!({"requests": {"cpu": "0", "memory": "1"}, "limits": limits});
     let json = pod.json_mut();
     json["spec"]["terminationGracePeriodSeconds"] = 30.into();
     json["metadata"] = json!({

@@ -18,4 +18,4 @@ pub mod workload;
 
 pub use control_plane::START_BURST;
 pub use pod::Pod;
-pub use static_pod::{Situation, static_pod};
+pub use static_pod::{NODE_CRITICAL_PRIORITY, Situation, static_pod};

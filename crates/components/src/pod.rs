@@ -1,4 +1,7 @@
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::Path,
+};
 
 use kadm_config::{At, Component, Problem, documents::Arguments, yaml};
 use serde::{Deserialize, Serialize};
@@ -16,7 +19,7 @@ pub struct Pod {
 impl Pod {
     /// Checks that `json` is a pod with a container named after the component.
     pub fn new(component: Component, json: Value) -> Result<Self, String> {
-        k8s_openapi::api::core::v1::Pod::deserialize(&json)
+        kadm_config::patch::check_type::<k8s_openapi::api::core::v1::Pod>(&json)
             .map_err(|error| format!("it is not a valid Pod: {error}"))?;
         let pod = Self { component, json };
         pod.position().map(|_| pod.clone()).ok_or_else(|| format!("it has no container named {component}"))
@@ -142,6 +145,21 @@ impl Pod {
             (rest.is_empty() || rest.starts_with('/')).then_some((rest.len(), host))
         });
         mounts.min().map(|(_, host)| host)
+    }
+
+    /// Each flag that names a file or a folder that no volume brings, in words. The images hold only the program.
+    pub fn unmounted(&self) -> Vec<String> {
+        const ENDS: [&str; 7] = ["file", "config", "certificate", "authority", "key", "data-dir", "wal-dir"];
+        let mounts = items(&self.container()["volumeMounts"]).iter().filter_map(|mount| mount["mountPath"].as_str());
+        let is_outside = |path: &str| {
+            path.starts_with('/') && !mounts.clone().chain(["/dev"]).any(|at| Path::new(path).starts_with(at))
+        };
+        let is_needed =
+            |flag: &str| ENDS.iter().any(|end| flag.ends_with(end)) && !matches!(flag, "log-file" | "cloud-config");
+        let flags = self.flags().into_iter().filter(|(flag, value)| is_needed(flag) && is_outside(value));
+        flags
+            .map(|(flag, path)| format!("`{flag}` of {} names {path}, which is not mounted in its pod", self.component))
+            .collect()
     }
 
     /// Mounts a host path, in place of whatever is mounted at `at`.

@@ -46,7 +46,7 @@ impl Accounts {
         (self.users[component as usize], self.groups[component as usize])
     }
 
-    pub(crate) fn confine(&self, component: Component, pod: &mut Value) {
+    pub fn confine(&self, component: Component, pod: &mut Value) {
         let (user, group) = self.of(component);
         let context = &mut pod["spec"]["securityContext"];
         (context["runAsUser"], context["runAsGroup"]) = (user.into(), group.into());

@@ -82,21 +82,19 @@ pub fn static_pod(master: &Master, component: Component, situation: &Situation) 
     if let Some(accounts) = &situation.accounts {
         accounts.confine(component, &mut assembled);
     }
-    let patched = patches.apply(component.name(), assembled)?;
-    let mut pod = Pod::new(component, patched).map_err(|cause| {
-        Problem::new(
-            patches.last_file(component.name()).unwrap_or_default(),
-            At::Nowhere,
-            "",
-            format!("{component}: {cause}"),
-        )
-    })?;
+    let patched =
+        patches.apply_checked(component.name(), assembled, |json| Pod::new(component, json.clone()).map(drop))?;
+    let mut pod =
+        Pod::new(component, patched).map_err(|cause| Problem::new("", At::Nowhere, component.section(), cause))?;
     if component == Component::Etcd {
         crate::etcd::flags::respell(&mut pod);
     }
     let hands_over = master.cluster.kadm.agent && component != Component::Etcd && handover::obstacle(&pod).is_none();
     Ok(if hands_over { handover::prepare(pod) } else { pod })
 }
+
+/// The value of the class `system-node-critical`. Nothing looks it up for a static pod.
+pub const NODE_CRITICAL_PRIORITY: i32 = 2_000_001_000;
 
 fn assemble(master: &Master, component: Component, description: Description) -> Value {
     let Description { flags, mounts, environment, requests, probes, annotation } = description;
@@ -135,7 +133,7 @@ fn assemble(master: &Master, component: Component, description: Description) -> 
         "spec": {
             "containers": [container],
             "hostNetwork": true,
-            "priority": 2_000_001_000,
+            "priority": NODE_CRITICAL_PRIORITY,
             "priorityClassName": "system-node-critical",
             "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
             "volumes": volumes,

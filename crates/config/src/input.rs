@@ -12,7 +12,7 @@ use crate::{
     problem::suggestion,
     shape::{ApiVersion, Findings, Places, Shape, Shaped},
     validate,
-    yaml::{self, Content, Entry, Tree},
+    yaml::{self, Content, Entry, Repeats, Tree},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +83,9 @@ impl Kind {
 /// What an unknown field is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Strictness {
+    /// For what a newer kadm may have stored.
+    Tolerate,
+    /// As kubeadm does, but for kadm's own document: there a misspelt field may be a protection that is not given.
     Warn,
     Refuse,
 }
@@ -101,15 +104,25 @@ pub struct Input {
     trees: Vec<(Kind, ApiVersion, Tree)>,
     errors: Vec<(Option<Kind>, Problem)>,
     unknown: Vec<Problem>,
+    pub(crate) own_keys: OwnKeys,
 }
+
+/// For an inventory: the key and the line that each of kubeadm's fields came from.
+pub(crate) type OwnKeys = BTreeMap<&'static str, (String, At)>;
 
 impl Input {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problems> {
-        let trees = yaml::read(file, bytes)?;
+        Self::parse_with(Repeats::Merge, file, bytes)
+    }
+
+    pub fn parse_with(repeats: Repeats, file: &str, bytes: &[u8]) -> Result<Self, Problems> {
+        let (trees, warnings) = yaml::read_with(repeats, file, bytes)?;
         if trees.is_empty() {
             return Err(Problem::new(file, At::Nowhere, "", "the file holds no document").into());
         }
-        Ok(Self::of(file, trees))
+        let mut input = Self::of(file, trees);
+        input.unknown.extend(warnings);
+        Ok(input)
     }
 
     pub(crate) fn of(file: &str, trees: impl IntoIterator<Item = Tree>) -> Self {
@@ -128,8 +141,9 @@ impl Input {
         let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.name() == name) else {
             let message =
                 format!("{name:?} is not a kind that kadm reads.{}", suggestion(&name, Kind::ALL.map(Kind::name)));
-            // A misspelt kubeadm kind would silently drop all of its settings.
-            return match api_version.starts_with("kubeadm.") {
+            // A misspelt kind would silently drop all of its settings.
+            let is_ours = [&api_version, &name].iter().any(|it| it.to_lowercase().starts_with("kadm"));
+            return match is_ours || api_version.starts_with("kubeadm.") {
                 true => self.errors.push((None, problem(kind_at, "kind", message))),
                 false => self.unknown.push(problem(kind_at, "kind", message)),
             };
@@ -176,10 +190,15 @@ impl Input {
         let mut found = Findings { file: self.file.clone(), unknown: self.unknown.clone(), ..Findings::default() };
         let relevant = self.errors.iter().filter(|(kind, _)| kind.is_none_or(|kind| kinds.contains(&kind)));
         found.errors.extend(relevant.map(|(_, problem)| problem.clone()));
-        let mut documents = Documents { file: self.file.clone(), ..Documents::default() };
+        let mut documents =
+            Documents { file: self.file.clone(), own_keys: self.own_keys.clone(), ..Documents::default() };
         for (kind, version, tree) in self.trees.iter().filter(|(kind, ..)| kinds.contains(kind)) {
             found.places = Some(Default::default());
+            let known = found.unknown.len();
             let value = found.check(tree, &kind.shape(), "", *version).unwrap_or_default();
+            if *kind == Kind::Kadm && strictness == Strictness::Warn {
+                found.errors.extend(found.unknown.extract_if(known.., |it| it.field != "metadata"));
+            }
             let fields = if let Value::Object(fields) = value { fields } else { Map::new() };
             if *kind == Kind::Kubelet || *kind == Kind::Proxy {
                 tree.entries().iter().for_each(|entry| found.note(&entry.key, entry.at));
@@ -195,7 +214,9 @@ impl Input {
         found.errors.extend(report.errors);
         documents.warnings = report.warnings;
         match strictness {
-            Strictness::Warn if found.errors.is_empty() => documents.warnings.extend(found.unknown),
+            Strictness::Tolerate | Strictness::Warn if found.errors.is_empty() => {
+                documents.warnings.extend(found.unknown)
+            }
             // A misspelt field is often why another one is missing.
             _ => found.errors.extend(found.unknown),
         }
@@ -241,6 +262,7 @@ pub struct Documents {
     pub placement: Option<Placement>,
     file: String,
     places: BTreeMap<Kind, Places>,
+    pub(crate) own_keys: OwnKeys,
 }
 
 impl Documents {
@@ -299,6 +321,13 @@ impl Documents {
 
     /// A problem with a field, placed where the user gave it, or else at the section of the file that lacks it.
     pub fn problem(&self, kind: Kind, path: &str, message: impl Into<String>) -> Problem {
+        let by_flag = matches!(self.places.get(&kind).and_then(|it| it.given.get(path)), Some(At::Flag(_)));
+        if let Some((_, (key, at))) = self.own_keys.iter().find(|(field, _)| path.starts_with(**field) && !by_flag) {
+            let message = self.own_keys.iter().fold(message.into(), |text: String, (field, (key, _))| {
+                if field.contains('.') { text.replace(field, key) } else { text }
+            });
+            return Problem::new(&self.file, *at, key, message);
+        }
         let Some(places) = self.places.get(&kind) else { return Problem::new(&self.file, At::Nowhere, path, message) };
         let path = places.written.get(path).map_or(path, String::as_str);
         let sections = path.rmatch_indices('.').filter_map(|(end, _)| places.given.get(&path[..end]));

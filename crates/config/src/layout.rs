@@ -7,6 +7,8 @@ pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 /// The files of a profile or an inventory that the API server reads.
 pub const SUPPLY_DIR: &str = "/etc/kubernetes/kadm";
+/// Where RKE puts a cloud's settings, and where the providers' manifests look for them.
+pub const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 pub const CNI_DIR: &str = "/etc/cni/net.d";
 pub const CNI_CONFIG: &str = "/etc/cni/net.d/10-kadm.conflist";
 /// The bridge of the built-in pod network.
@@ -42,6 +44,8 @@ pub const STANDBY_DIR: &str = "/var/lib/kadm/standby";
 pub const PARKED_DIR: &str = "/var/lib/kadm/parked";
 /// Where a new master's static pods wait for their turn to start.
 pub const DEFERRED_DIR: &str = "/var/lib/kadm/deferred";
+/// etcd's manifest, while its data is missing. It is on the manifests' disk, so that it can be moved in one step.
+pub const WITHHELD_ETCD: &str = "/etc/kubernetes/manifests/.etcd.yaml.withheld";
 pub const SNAPSHOT_DIR: &str = "/var/lib/kadm/snapshots";
 /// Where a static pod that was rebuilt from a known-good spec finds its configuration files.
 pub const RECOVERED_DIR: &str = "/var/lib/kadm/recovered";

@@ -47,6 +47,13 @@ pub(crate) fn canonical(registry: &str) -> &str {
     }
 }
 
+/// The kubelet passes over this field.
+const MARK: &str = "managedBy";
+
+fn is_marked(entry: &Value) -> bool {
+    entry[MARK] == "kadm"
+}
+
 /// Logins by registry, which may have a path.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Logins(BTreeMap<String, Login>);
@@ -75,14 +82,23 @@ impl Logins {
         Self(json["auths"].as_object().into_iter().flatten().filter_map(entry).collect())
     }
 
-    /// A `config.json` with these logins, and with everything else that `existing` has.
+    /// Whether a `config.json` has a login that kadm put there.
+    pub fn any_in(file: &[u8]) -> bool {
+        let json: Value = serde_json::from_slice(file).unwrap_or_default();
+        json["auths"].as_object().is_some_and(|logins| logins.values().any(is_marked))
+    }
+
+    /// A `config.json` with these logins in place of kadm's earlier ones, and with everything else that `existing` has.
     pub fn file_over(&self, existing: &[u8]) -> String {
         let mut json = serde_json::from_slice(existing).unwrap_or(json!({}));
+        if let Some(logins) = json.get_mut("auths").and_then(Value::as_object_mut) {
+            logins.retain(|registry, entry| !is_marked(entry) || self.0.contains_key(registry));
+        }
         for (registry, Login { user, password }) in &self.0 {
             let auth = STANDARD.encode(format!("{user}:{}", password.0));
             json_patch::merge(
                 &mut json,
-                &json!({"auths": {registry: {"auth": auth, "username": null, "password": null}}}),
+                &json!({"auths": {registry: {"auth": auth, MARK: "kadm", "username": null, "password": null}}}),
             );
         }
         format!("{json:#}\n")

@@ -28,7 +28,13 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(file: &str, at: At, field: &str, message: impl Into<String>) -> Self {
-        Self { file: file.into(), at, field: redact(field), message: redact(&message.into()) }
+        // A key with `=` in it is a whole setting, pasted with its value.
+        Self {
+            file: file.into(),
+            at,
+            field: redact(field.split_once('=').map_or(field, |(name, _)| name)),
+            message: redact(&message.into()),
+        }
     }
 }
 

@@ -10,7 +10,17 @@ pub fn redact(text: &str) -> String {
     };
     let mut parts = text.split("://");
     let text = parts.next().map(str::to_owned).into_iter().chain(parts.map(hide_login)).collect::<Vec<_>>().join("://");
-    hide_words(&text)
+    hide_words(&text.split_inclusive([' ', '"', '\'', '\n', '=', ',']).map(hide_bare_login).collect::<String>())
+}
+
+/// `USER:PASSWORD@HOST`, without a scheme. An image has that form too, with a digest after the `@`.
+fn hide_bare_login(word: &str) -> String {
+    match word.rsplit_once('@') {
+        Some((login, host)) if login.contains(':') && !login.contains("://") && !host.starts_with("sha") => {
+            format!("{HIDDEN}@{host}")
+        }
+        _ => word.into(),
+    }
 }
 
 pub const SECRET_WORDS: [&str; 9] =
@@ -97,6 +107,7 @@ mod tests {
     fn secrets_are_hidden_and_digests_are_not() {
         let hex = "0a".repeat(32);
         assert_eq!(redact("me@a via http://me:pw@proxy:3128/x@y"), "me@a via http://<hidden>@proxy:3128/x@y");
+        assert_eq!(redact("\"me:pw@db:2379\" or etcd:3@sha256:0a"), "\"<hidden>@db:2379\" or etcd:3@sha256:0a");
         assert_eq!(redact("bad 'abcdef.0123456789abcdef'."), "bad 'abcdef.<hidden>'.");
         assert_eq!(redact(&format!("--key={hex}.")), "--key=<hidden>.");
         assert_eq!(redact(&format!("kadm1.{hex}.abcd é")), "kadm1.<hidden> é");

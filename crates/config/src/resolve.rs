@@ -123,8 +123,8 @@ impl Documents {
             _ => (&self.init.node_registration, &self.init.timeouts),
         };
         let name = match (registration.kubelet_extra_args.get("hostname-override"), &registration.name) {
-            (Some(name), _) if !name.is_empty() => name.parse(),
             (_, Some(name)) => Ok(name.clone()),
+            (Some(name), _) if !name.is_empty() => name.parse(),
             _ => facts.surroundings.host_name.parse(),
         };
         let name = name.map_err(|error| {

@@ -6,7 +6,7 @@ use kadm_cluster::{
     Api, Locator, Patch,
     nodes::{internal_addresses, ready_status},
 };
-use kadm_config::{Cluster, Master, Node, layout, release::Gate};
+use kadm_config::{Cluster, Master, Node, documents::Taint, layout, release::Gate};
 use kadm_engine::{Error, Progress, Result, Run, Step};
 use kadm_host::systemd::{self, KUBELET, Verb};
 use serde_json::{Value, json};
@@ -58,15 +58,22 @@ pub fn own_labels(node: &Node) -> Option<impl Iterator<Item = (&str, &str)>> {
     Some(list.split(',').filter_map(|it| it.split_once('=')).map(|(key, value)| (key.trim(), value.trim())))
 }
 
-/// Sets those labels, which the kubelet itself does only when it registers.
-pub async fn relabel(run: &Run, api: &Api, node: &Node) -> Result<()> {
-    let Some(labels) = own_labels(node).map(Value::from_iter) else { return Ok(()) };
+/// Has those labels follow the flag. The kubelet itself sets them only when it registers.
+pub async fn relabel(run: &Run, api: &Api, old: &Node, new: &Node) -> Result<()> {
+    let gone = own_labels(old).into_iter().flatten().map(|(key, _)| (key, Value::Null));
+    let labels: Value =
+        gone.chain(own_labels(new).into_iter().flatten().map(|(key, value)| (key, value.into()))).collect();
     let patch = json!({"metadata": {"labels": labels}});
-    run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
+    run.apply_to(api, Step::Patched(Locator::node(&new.name), Patch::Merge, patch)).await.map(drop)
 }
 
 /// Gives a master its labels and taints. On a finished node that has its label, a taint that was removed stays so.
 pub async fn mark(run: &Run, api: &Api, master: &Master) -> Result<()> {
+    mark_instead(run, api, master, &[]).await
+}
+
+/// The same, and takes off those of the `former` taints that it is not to have any more.
+pub async fn mark_instead(run: &Run, api: &Api, master: &Master, former: &[Taint]) -> Result<()> {
     wait_until_registered(run, api, &master.node).await?;
     let locator = Locator::node(&master.node.name);
     run.wait("the node's labels and taints", master.node.timeouts.api_call.0, async || {
@@ -74,7 +81,7 @@ pub async fn mark(run: &Run, api: &Api, master: &Master) -> Result<()> {
         if run.keep_existing && !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null() {
             return Ok(Progress::Done);
         }
-        match run.apply_to(api, Step::Patched(locator.clone(), Patch::Merge, marks(master, &node))).await {
+        match run.apply_to(api, Step::Patched(locator.clone(), Patch::Merge, marks(master, former, &node))).await {
             Err(error) if error.0.is_conflict => Ok(Progress::Pending(error.to_string())),
             outcome => outcome.map(|_| Progress::Done),
         }
@@ -82,18 +89,38 @@ pub async fn mark(run: &Run, api: &Api, master: &Master) -> Result<()> {
     .await?;
     if run.dry_run && !run.keep_existing {
         let node = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
-        run.apply_to(api, Step::Patched(locator, Patch::Merge, marks(master, &node))).await?;
+        run.apply_to(api, Step::Patched(locator, Patch::Merge, marks(master, former, &node))).await?;
     }
     Ok(())
 }
 
+/// A Node has one taint for each key and effect.
+fn is_in_place_of(taint: &Taint, present: &Value) -> bool {
+    present["key"] == json!(taint.key) && present["effect"] == json!(taint.effect)
+}
+
+/// The words for `kubectl taint` that take a Node from the `former` taints to the `wanted` ones.
+pub fn taint_changes(node: &Value, former: &[Taint], wanted: &[Taint]) -> Vec<String> {
+    let present = |taint: &Taint| node["spec"]["taints"].as_array()?.iter().find(|it| is_in_place_of(taint, it));
+    let gone =
+        former.iter().filter(|old| present(old).is_some() && !wanted.iter().any(|it| is_in_place_of(it, &json!(old))));
+    let has = |taint: &Taint| {
+        present(taint).is_some_and(|it| {
+            it["value"].as_str().unwrap_or_default() == taint.value.as_ref().map_or("", |it| it.as_str())
+        })
+    };
+    let new = wanted.iter().filter(|taint| !former.contains(taint) && !has(taint));
+    gone.map(|taint| format!("{}:{}-", taint.key, taint.effect)).chain(new.map(Taint::to_string)).collect()
+}
+
 /// Taints are replaced as a whole, so the patch holds those that others have set, and the version that it saw.
-fn marks(master: &Master, node: &Value) -> Value {
+fn marks(master: &Master, former: &[Taint], node: &Value) -> Value {
     let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
-    for wanted in master.taints().iter().map(|taint| json!(taint)) {
-        match taints.iter_mut().find(|taint| taint["key"] == wanted["key"] && taint["effect"] == wanted["effect"]) {
-            Some(existing) => *existing = wanted,
-            None => taints.push(wanted),
+    taints.retain(|taint| !former.iter().any(|it| is_in_place_of(it, taint)));
+    for wanted in master.taints() {
+        match taints.iter_mut().find(|taint| is_in_place_of(&wanted, taint)) {
+            Some(existing) => *existing = json!(wanted),
+            None => taints.push(json!(wanted)),
         }
     }
     let labels: Value = MASTER_LABELS.into_iter().map(|label| (label, "")).collect();

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::ControlFlow};
 
 use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
-use kadm_config::{Cluster, documents::NodeLabels};
+use kadm_config::{Cluster, documents::NodeLabels, layout};
 use kadm_engine::{
     Plan, Result, Run, Step,
     routes::{CONFIG_MAP, RouteTable},
@@ -27,7 +27,7 @@ pub async fn publish(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
     run.keeping().apply_to(api, Plan::objects(objects)).await.map(drop)
 }
 
-type Wanted<'a> = BTreeMap<&'a str, BTreeMap<&'a str, &'a str>>;
+type Wanted<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Option<&'a str>>>;
 
 fn wanted(groups: &[NodeLabels]) -> Wanted<'_> {
     let mut wanted = Wanted::new();
@@ -35,7 +35,7 @@ fn wanted(groups: &[NodeLabels]) -> Wanted<'_> {
         wanted
             .entry(node.as_str())
             .or_default()
-            .extend(group.labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+            .extend(group.labels.iter().map(|(key, value)| (key.as_str(), Some(value.as_str()))));
     }
     wanted
 }
@@ -44,8 +44,10 @@ fn wanted(groups: &[NodeLabels]) -> Wanted<'_> {
 fn lacking(wanted: &Wanted<'_>, nodes: &[&Value], replaceable: fn(&Value) -> bool) -> Vec<(String, Value)> {
     let of_node = |node: &&Value| {
         let (name, present) = (node["metadata"]["name"].as_str()?, &node["metadata"]["labels"]);
-        let labels =
-            wanted.get(name)?.iter().filter(|(key, value)| present[**key] != **value && replaceable(&present[**key]));
+        let labels = wanted
+            .get(name)?
+            .iter()
+            .filter(|(key, value)| present[**key].as_str() != **value && replaceable(&present[**key]));
         let labels: BTreeMap<_, _> = labels.collect();
         (!labels.is_empty()).then(|| (name.to_owned(), json!(labels)))
     };
@@ -59,10 +61,19 @@ pub fn labelling(lacking: Vec<(String, Value)>) -> Plan {
     lacking.into_iter().map(step).collect()
 }
 
-/// The labels that each Node lacks, or has with another value.
-pub async fn differing(api: &Api, groups: &[NodeLabels]) -> Result<Vec<(String, Value)>> {
-    let nodes = if groups.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
-    Ok(lacking(&wanted(groups), &nodes.iter().collect::<Vec<_>>(), |_| true))
+/// For each Node, the labels that it lacks or has with another value, and null for those that only `former` gave it.
+pub async fn differing(api: &Api, former: &[NodeLabels], groups: &[NodeLabels]) -> Result<Vec<(String, Value)>> {
+    let nodes = if groups.is_empty() && former.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
+    let mut changes = wanted(former);
+    for labels in changes.values_mut() {
+        // These say what a node runs, which no edit of a list changes.
+        labels.retain(|key, _| ![layout::CONTROL_PLANE_LABEL, layout::ETCD_LABEL].contains(key));
+        labels.values_mut().for_each(|value| *value = None);
+    }
+    for (node, labels) in wanted(groups) {
+        changes.entry(node).or_default().extend(labels);
+    }
+    Ok(lacking(&changes, &nodes.iter().collect::<Vec<_>>(), |_| true))
 }
 
 /// What the routes and the labels depend on. Every Node reports the rest of its status anew every few minutes.

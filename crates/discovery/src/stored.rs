@@ -62,7 +62,7 @@ pub async fn read(api: &Api) -> Result<Cluster> {
     let texts =
         [&kubeadm[Kind::Cluster.name()], &kubeadm[Kind::Kadm.name()]].map(|text| text.as_str().unwrap_or_default());
     let input = Input::parse("ConfigMap kubeadm-config", texts.join("\n---\n").as_bytes())?;
-    let mut documents = input.load(&[Kind::Cluster, Kind::Kadm], Strictness::Warn)?;
+    let mut documents = input.load(&[Kind::Cluster, Kind::Kadm], Strictness::Tolerate)?;
     if !documents.has(Kind::Kadm) {
         documents.kadm = KadmConfiguration::like_kubeadm();
     }

@@ -87,6 +87,9 @@ pub struct ComponentStatus {
     /// Whether waiting will not change that.
     pub barred: bool,
     pub handovers: u64,
+    /// Whether the agent has only just started, and has yet to look.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unobserved: bool,
 }
 
 impl Status {
@@ -109,8 +112,9 @@ async fn send(command: Command) -> Result<(Status, Hold)> {
         connection.read_line(&mut answer).await?;
         std::io::Result::Ok((serde_json::from_str::<Status>(&answer)?, Hold { _connection: connection }))
     };
-    let outcome =
-        tokio::time::timeout(Duration::from_secs(5), exchange).await.unwrap_or_else(|elapsed| Err(elapsed.into()));
+    let outcome = tokio::time::timeout(kadm_host::load::stretched(Duration::from_secs(5)), exchange)
+        .await
+        .unwrap_or_else(|elapsed| Err(elapsed.into()));
     let (status, hold) = outcome.map_err(|error| {
         Error::new(Kind::Host, format!("the agent does not answer: {error}"))
             .remedy("see `systemctl status kadm-agent`")

@@ -89,6 +89,16 @@ impl Run {
         let files = &self.files;
         match step {
             Step::File { path, content, mode, secret } => self.file(path, content, *mode, *secret),
+            Step::KeyPair(pair) => {
+                match self.dry_run {
+                    true => Plan::from(step.clone()).pretend(files),
+                    false => files.write_together(&step.files())?,
+                }
+                for (path, ..) in pair {
+                    self.changed(Action::Update, files.locate(path).display(), None);
+                }
+                Ok(true)
+            }
             Step::PrivateFolder(path) if files.exists(path) => Ok(false),
             Step::PrivateFolder(path) => {
                 if self.dry_run {
@@ -174,6 +184,7 @@ impl Run {
                     Change::Lead(member) => (Action::Update, format!("etcd's leader to {}", member.label())),
                     Change::Compact(revision) => (Action::Remove, format!("etcd's history before revision {revision}")),
                     Change::Defragment(member) => (Action::Update, format!("the database file of {}", member.label())),
+                    Change::Fence(_) => (Action::Stop, "an etcd from before the restore".into()),
                     Change::Disarm(id) => (Action::Remove, format!("the space alarm of etcd member {id:x}")),
                 };
                 self.change(action, target, etcd.change(change)).await

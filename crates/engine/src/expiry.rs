@@ -28,6 +28,8 @@ pub struct Expiry {
     pub ends: Option<Timestamp>,
     /// How long it is valid in all, without the minutes by which it was dated back.
     pub life: Duration,
+    /// Whether it is a leaf that no renewal could make last longer.
+    pub ends_with_ca: bool,
 }
 
 impl Expiry {
@@ -42,11 +44,14 @@ impl Expiry {
         };
         let certificate = bundle.as_ref().map(Bundle::first);
         let life = certificate.and_then(|it| it.not_after.duration_since(it.issued()).try_into().ok());
+        let (is_ca, stored) = (name == name_of(ca.stem()), keystore::StoredCa::load(files, &master.cluster, ca));
+        let signer = stored.ok().flatten().and_then(|it| it.signer).filter(|_| !is_ca);
         Ok(Self {
+            ends_with_ca: signer.zip(certificate).is_some_and(|(ca, own)| own.not_after >= ca.certificate.not_after),
             name: name.into(),
             path: path.into(),
             ca,
-            is_ca: name == name_of(ca.stem()),
+            is_ca,
             external: !files.exists(master.cluster.pki(&format!("{}.key", ca.stem()))),
             ends: certificate.map(|it| it.not_after),
             life: life.unwrap_or_default(),
@@ -60,7 +65,7 @@ impl Expiry {
 
     /// Why somebody has to act, if that is so.
     pub fn warning(&self, has_agent: bool, now: Timestamp) -> Option<String> {
-        let (name, end) = (&self.name, self.ends?);
+        let (name, end) = (&self.name, self.ends.filter(|_| !self.ends_with_ca)?);
         let (from, advice) = match (self.is_ca, self.external, has_agent) {
             (true, ..) => (end.checked_sub(CA_NOTICE).ok()?, "kadm never replaces a CA, so rotate it by hand"),
             (false, true, _) => (self.with_left(2)?, "have the external CA renew it"),
@@ -108,7 +113,16 @@ mod tests {
     fn a_warning_comes_once_nothing_renews_a_certificate_in_time() {
         let first_warning = |is_ca, external, has_agent| {
             let (ends, life) = (Some(Timestamp::UNIX_EPOCH + 360 * DAY), 360 * DAY);
-            let expiry = Expiry { name: "it".into(), path: String::new(), ca: Ca::Etcd, is_ca, external, ends, life };
+            let expiry = Expiry {
+                name: "it".into(),
+                path: String::new(),
+                ca: Ca::Etcd,
+                is_ca,
+                external,
+                ends,
+                life,
+                ends_with_ca: false,
+            };
             (0..400).find(|day| expiry.warning(has_agent, Timestamp::UNIX_EPOCH + *day * DAY).is_some())
         };
         assert_eq!(first_warning(false, true, true), Some(180));

@@ -10,7 +10,7 @@ use kadm_config::{Cluster, Component, Master};
 use kadm_host::Files;
 use kadm_pki::{Authority, Bundle, PrivateKey};
 
-use crate::{Error, Result};
+use crate::{Error, Plan, Result};
 
 /// Turns a fault in a file into a refusal.
 pub fn refusal<E: Display>(path: &str) -> impl FnOnce(E) -> Error {
@@ -26,6 +26,19 @@ pub fn bundle(files: &Files, path: &str) -> Result<Option<Bundle>> {
 
 pub fn key(files: &Files, path: &str) -> Result<Option<PrivateKey>> {
     files.read_text(path)?.map(|text| PrivateKey::parse(&text).map_err(refusal(path))).transpose()
+}
+
+/// Writes those of these PEM files again that an editor has saved in a way that the components cannot read.
+pub fn made_legible(files: &Files, paths: impl IntoIterator<Item = String>) -> Plan {
+    let mut plan = Plan::default();
+    for path in paths {
+        match files.read_text(&path).ok().flatten().and_then(|text| kadm_pki::legible_to_go(&text)) {
+            Some(text) if text.contains("PRIVATE KEY") => drop(plan.secret(path, text)),
+            Some(text) => drop(plan.certificate(path, text)),
+            None => {}
+        }
+    }
+    plan
 }
 
 /// The client certificate in the kubeconfig at `path`, if `ca` has signed it and it is valid at `now`.

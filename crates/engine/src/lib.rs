@@ -6,6 +6,7 @@ pub mod agent;
 pub mod cause;
 pub mod connect;
 mod error;
+pub mod etcd_data;
 mod event;
 mod execute;
 pub mod expiry;
@@ -24,6 +25,7 @@ pub mod rollout;
 pub mod routes;
 mod run;
 pub mod stored;
+pub mod usable;
 mod wait;
 
 pub use error::{Error, Failure, Kind, Result};

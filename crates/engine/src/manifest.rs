@@ -10,9 +10,12 @@ pub fn at(files: &Files, component: Component, path: &str) -> Result<Option<Pod>
     Ok(files.read(path)?.map(|bytes| Pod::parse(component, path, &bytes)).transpose()?)
 }
 
-/// A component's static pod.
+/// A component's static pod, even while it is withheld from the kubelet.
 pub fn of(files: &Files, component: Component) -> Result<Option<Pod>> {
-    at(files, component, &component.manifest_path())
+    match at(files, component, &component.manifest_path())? {
+        None if component == Component::Etcd => at(files, component, kadm_config::layout::WITHHELD_ETCD),
+        found => Ok(found),
+    }
 }
 
 /// A component's static pod, or else its known-good spec.

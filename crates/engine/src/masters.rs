@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 use crate::{Plan, Result, stored};
 
 pub const CONFIG_MAP: &str = "kadm-masters";
+/// A worker reaches no master without one of these.
+pub const PATHS: [&str; 2] = [MASTER_LIST, "/var/lib/kadm/masters.spare.json"];
 const KEY: &str = "masters.json";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,13 +23,11 @@ pub struct MasterList {
 impl MasterList {
     /// A node that has no list knows no master.
     pub fn load(files: &Files) -> Result<Self> {
-        Ok(stored::load(files, MASTER_LIST)?.unwrap_or_default())
+        Ok(stored::load_either(files, PATHS)?.unwrap_or_default())
     }
 
     pub fn plan(&self) -> Plan {
-        let mut plan = Plan::default();
-        plan.file(MASTER_LIST, stored::encode(self), kadm_host::Mode::Private);
-        plan
+        stored::plan_both(PATHS, self)
     }
 
     pub fn locator() -> Locator {

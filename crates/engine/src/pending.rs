@@ -8,9 +8,12 @@ use crate::Step;
 
 const ANNOTATION: &str = "kadm/pending";
 
-/// The command that a Node is waiting for.
-pub fn of(node: &Value) -> Option<&str> {
-    node["metadata"]["annotations"][ANNOTATION].as_str()
+pub const APPLY: &str = "kadm apply";
+pub const UPGRADE: &str = "kadm upgrade node";
+
+/// The command that a Node is waiting for. A kubelet can write any text there, and the operator is told to run this.
+pub fn of(node: &Value) -> Option<&'static str> {
+    [APPLY, UPGRADE].into_iter().find(|command| node["metadata"]["annotations"][ANNOTATION] == *command)
 }
 
 /// Sets the mark, or without a command takes it away.

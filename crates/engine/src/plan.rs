@@ -12,7 +12,6 @@ pub struct FileChange<'a> {
     pub path: &'a str,
     pub old: Option<Vec<u8>>,
     pub new: &'a [u8],
-    mode: Mode,
 }
 
 /// One thing that should be so.
@@ -25,6 +24,8 @@ pub enum Step {
         mode: Mode,
         secret: bool,
     },
+    /// A key and then its certificate, which change at one moment.
+    KeyPair([(String, Vec<u8>, Mode); 2]),
     PrivateFolder(String),
     /// Lines for the end of a file that others own, such as `/etc/passwd`.
     Appended(&'static str, String),
@@ -69,8 +70,18 @@ pub enum Step {
 }
 
 impl Step {
+    pub(crate) fn files(&self) -> Vec<(&str, &[u8], Mode)> {
+        match self {
+            Self::File { path, content, mode, .. } => vec![(path, content, *mode)],
+            Self::KeyPair(pair) => {
+                pair.iter().map(|(path, content, mode)| (path.as_str(), content.as_slice(), *mode)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     pub(crate) fn is_credential(&self) -> bool {
-        matches!(self, Self::File { secret: true, .. })
+        matches!(self, Self::File { secret: true, .. } | Self::KeyPair(_))
             || matches!(self, Self::Absent(path) if path.extension().is_some_and(|end| end == "crt"))
     }
 }
@@ -98,6 +109,15 @@ impl Plan {
         self.push(Step::File { path: path.into(), content: pem.into(), mode: Mode::Public, secret: true })
     }
 
+    /// Gives the certificate `stem.crt` and its key `stem.key` successors.
+    pub fn key_pair(&mut self, stem: &str, certificate: String, key: &str) -> &mut Self {
+        let (key, certificate) = (
+            (format!("{stem}.key"), key.into(), Mode::Private),
+            (format!("{stem}.crt"), certificate.into(), Mode::Public),
+        );
+        self.push(Step::KeyPair([key, certificate]))
+    }
+
     pub fn absent(&mut self, path: impl Into<PathBuf>) -> &mut Self {
         self.push(Step::Absent(path.into()))
     }
@@ -105,7 +125,7 @@ impl Plan {
     /// Under the hardened profile, no file is for all to read.
     pub fn tightened(mut self, cluster: &Cluster) -> Self {
         for step in self.0.iter_mut().filter(|_| cluster.is_hardened()) {
-            if let Step::File { mode: mode @ Mode::Public, .. } = step {
+            if let Step::File { mode: mode @ Mode::Public, .. } | Step::KeyPair([_, (.., mode)]) = step {
                 *mode = Mode::Private;
             }
         }
@@ -114,20 +134,16 @@ impl Plan {
 
     /// Lets `files` show what the plan would write.
     pub fn pretend(&self, files: &Files) {
-        for step in &self.0 {
-            if let Step::File { path, content, .. } = step {
-                files.pretend(path, Some(content.clone()));
-            }
+        for (path, content, _) in self.0.iter().flat_map(Step::files) {
+            files.pretend(path, Some(content.into()));
         }
     }
 
     /// The files that the plan would change.
     pub fn changes(&self, files: &Files) -> Result<Vec<FileChange<'_>>> {
         let mut changes = Vec::new();
-        for step in &self.0 {
-            if let Step::File { path, content, mode, .. } = step {
-                changes.push(FileChange { path, old: files.read(path)?, new: content, mode: *mode });
-            }
+        for (path, new, _) in self.0.iter().flat_map(Step::files) {
+            changes.push(FileChange { path, old: files.read(path)?, new });
         }
         changes.retain(|change| change.old.as_deref() != Some(change.new));
         Ok(changes)
@@ -135,11 +151,24 @@ impl Plan {
 
     /// The plan that puts those files back as they are now.
     pub fn inverse(&self, files: &Files) -> Result<Self> {
-        let back = |FileChange { path, old, mode, .. }: FileChange<'_>| match old {
-            Some(content) => Step::File { path: path.into(), content, mode, secret: true },
-            None => Step::Absent(path.into()),
-        };
-        Ok(self.changes(files)?.into_iter().map(back).collect())
+        let mut plan = Self::default();
+        for step in &self.0 {
+            match step.clone() {
+                Step::File { path, content, mode, .. } => match files.read(&path)? {
+                    Some(old) if old == content => {}
+                    Some(content) => plan.0.push(Step::File { path, content, mode, secret: true }),
+                    None => plan.0.push(Step::Absent(path.into())),
+                },
+                Step::KeyPair(mut pair) => {
+                    for (path, content, _) in &mut pair {
+                        *content = files.read_input(path)?;
+                    }
+                    plan.0.push(Step::KeyPair(pair));
+                }
+                _ => {}
+            }
+        }
+        Ok(plan)
     }
 
     /// Objects of built-in kinds.

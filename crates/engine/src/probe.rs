@@ -5,7 +5,7 @@ use std::time::Duration;
 use kadm_cluster::Api;
 use kadm_components::Pod;
 use kadm_config::{Component, layout};
-use kadm_host::Files;
+use kadm_host::{Files, load};
 
 use crate::{Result, connect::at};
 
@@ -18,6 +18,22 @@ pub struct Probe {
     fallback: Option<Files>,
     path: &'static str,
     is_api_server: bool,
+}
+
+/// Slow is not dead: the deadline is put off for as long as the machine is starved.
+async fn ask(client: &Api, path: &str) -> kadm_cluster::Result<()> {
+    let (start, mut answer) = (std::time::Instant::now(), std::pin::pin!(client.bytes(path)));
+    load::is_starved();
+    loop {
+        match tokio::time::timeout(DEADLINE, &mut answer).await {
+            Ok(outcome) => return outcome.map(drop),
+            Err(_) if start.elapsed() < load::stretched(DEADLINE) => {}
+            Err(_) => {
+                let cause = format!("no answer within {}s", start.elapsed().as_secs());
+                return Err(kadm_cluster::Error::Unreachable { server: client.server().into(), cause });
+            }
+        }
+    }
 }
 
 impl Probe {
@@ -37,7 +53,7 @@ impl Probe {
             || at(files, layout::SCHEDULER_CONF, server).or_else(|_| at(files, layout::ADMIN_CONF, server));
         let client = if is_api_server { identified()? } else { Api::anonymous(server)? };
         Ok(Self {
-            client: client.with_deadline(DEADLINE),
+            client: client.with_deadline(DEADLINE * (load::STRETCH + 1)),
             fallback: is_api_server.then(|| files.clone()),
             path,
             is_api_server,
@@ -45,7 +61,7 @@ impl Probe {
     }
 
     async fn get(&self, path: &str) -> kadm_cluster::Result<()> {
-        let outcome = self.client.bytes(path).await.map(drop);
+        let outcome = ask(&self.client, path).await;
         let is_spoilt = outcome
             .as_ref()
             .is_err_and(|error| error.code() == Some(401) || matches!(error, kadm_cluster::Error::Untrusted { .. }));
@@ -55,7 +71,7 @@ impl Probe {
             .filter(|_| is_spoilt)
             .and_then(|files| at(files, layout::ADMIN_CONF, self.client.server()).ok());
         match other {
-            Some(other) => other.with_deadline(DEADLINE).bytes(path).await.map(drop),
+            Some(other) => ask(&other, path).await,
             None => outcome,
         }
     }

@@ -40,7 +40,9 @@ pub struct Quorum {
 impl Quorum {
     /// Asks this master's member, those that its disk knows of, and those at `hints`.
     pub async fn survey(files: &Files, master: &Master, hints: &[String]) -> Result<Self> {
-        let client = |url: &str| Result::Ok(connect::etcd_at(files, master, url)?.with_deadline(DEADLINE));
+        let client = |url: &str| {
+            Result::Ok(connect::etcd_at(files, master, url)?.with_deadline(kadm_host::load::stretched(DEADLINE)))
+        };
         let ask = async |url: String| {
             let etcd = client(&url)?;
             Result::Ok(tokio::try_join!(etcd.status(), etcd.members())?)

@@ -2,14 +2,14 @@
 
 use std::net::IpAddr;
 
-use kadm_config::{Cluster, Master, Node, Runs, documents::BootstrapToken, layout};
+use kadm_config::{Cluster, Master, Node, Runs, TokenId, documents::BootstrapToken, layout};
 use kadm_host::Files;
 use serde::{Deserialize, Serialize};
 
 use crate::{Plan, Result, Step, stored};
 
 /// The agent and `recover` both need the record, so one damaged file must not take it from them.
-const SPARE: &str = "/var/lib/kadm/node.spare.json";
+pub const PATHS: [&str; 2] = [layout::NODE_RECORD, "/var/lib/kadm/node.spare.json"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -31,8 +31,13 @@ pub struct MasterRecord {
     pub master: Master,
     /// True from before the pivot removes the static manifests until the way back has restored them.
     pub self_hosted: bool,
-    /// The tokens that `init` made, so that a second run makes no more.
+    /// The tokens that `init` is making, so that a second try makes no more. A finished node keeps only their ids.
     pub tokens: Vec<BootstrapToken>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub token_ids: Vec<TokenId>,
+    /// The members that a restore on this master was told are lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<IpAddr>,
     /// The phases that `init` left out, and that a bare `kadm init` leaves out again.
     pub skipped: Vec<String>,
     /// Whether `join` made this master. `init` must then never start an etcd of its own here.
@@ -51,6 +56,9 @@ pub struct WorkerRecord {
     /// The address of its etcd member, if it has that role.
     #[serde(default)]
     pub etcd_address: Option<IpAddr>,
+    /// The members that a restore on this node was told are lost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<IpAddr>,
 }
 
 impl WorkerRecord {
@@ -64,20 +72,42 @@ impl WorkerRecord {
 impl MasterRecord {
     /// A master with static pods, that `init` did not make.
     pub fn of(master: Master) -> Self {
-        Self { master, self_hosted: false, tokens: Vec::new(), skipped: Vec::new(), joined: false }
+        Self {
+            master,
+            self_hosted: false,
+            tokens: Vec::new(),
+            token_ids: Vec::new(),
+            lost: Vec::new(),
+            skipped: Vec::new(),
+            joined: false,
+        }
     }
 }
 
 impl Record {
     pub fn load(files: &Files) -> Result<Option<Self>> {
-        stored::load(files, layout::NODE_RECORD)
-            .or_else(|error| stored::load(files, SPARE).ok().flatten().map(Some).ok_or(error))
+        Ok(stored::load_either(files, PATHS)?.map(Self::without_token_secrets))
     }
 
     pub fn plan(&self) -> Plan {
-        let mut plan = Plan::from(Step::PrivateFolder(layout::STATE_DIR.into()));
-        plan.secret(SPARE, stored::encode(self)).secret(layout::NODE_RECORD, stored::encode(self));
-        plan
+        let both = stored::plan_both(PATHS, &self.clone().without_token_secrets());
+        [Step::PrivateFolder(layout::STATE_DIR.into())].into_iter().chain(both.0).collect()
+    }
+
+    /// A token that is deleted from the cluster must then be gone.
+    fn without_token_secrets(mut self) -> Self {
+        if let (true, Role::Master(record)) = (self.finished, &mut self.role) {
+            let ids: Vec<_> = record.tokens.drain(..).filter_map(|it| Some(it.token?.id().clone())).collect();
+            record.token_ids.extend(ids.into_iter().filter(|id| !record.token_ids.contains(id)).collect::<Vec<_>>());
+        }
+        self
+    }
+
+    pub fn keeps_token_secrets(files: &Files, path: &str) -> bool {
+        stored::load::<Self>(files, path)
+            .ok()
+            .flatten()
+            .is_some_and(|record| record != record.clone().without_token_secrets())
     }
 
     pub fn master(&self) -> Option<&MasterRecord> {
@@ -88,7 +118,16 @@ impl Record {
     pub fn member(&self) -> Option<MasterRecord> {
         match &self.role {
             Role::Master(record) => Some(MasterRecord::clone(record)),
-            Role::Worker(record) => record.member().map(MasterRecord::of),
+            Role::Worker(record) => {
+                record.member().map(|it| MasterRecord { lost: record.lost.clone(), ..MasterRecord::of(it) })
+            }
+        }
+    }
+
+    pub fn lost_mut(&mut self) -> &mut Vec<IpAddr> {
+        match &mut self.role {
+            Role::Master(record) => &mut record.lost,
+            Role::Worker(record) => &mut record.lost,
         }
     }
 

@@ -80,7 +80,7 @@ pub async fn wait(run: &Run, api: &Api, locator: &Locator, extent: Extent, limit
         let workload = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
         let app = workload["spec"]["selector"]["matchLabels"]["k8s-app"].as_str().unwrap_or_default();
         let mut found = api.list::<Value>(&pods::labelled(&format!("k8s-app={app}"))).await?;
-        found.retain(|pod| is_current(pod, &workload["spec"]["template"]));
+        found.retain(|pod| !pods::is_mirror(pod) && is_current(pod, &workload["spec"]["template"]));
         kadm_cluster::Result::Ok((workload, found))
     };
     run.wait(&format!("the rollout of {locator}"), limit, async || {

@@ -4,7 +4,7 @@ use kadm_host::Files;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Error, Kind, Result};
+use crate::{Error, Kind, Plan, Result};
 
 const FORMAT: u64 = 1;
 
@@ -16,6 +16,21 @@ pub fn encode(value: &impl Serialize) -> String {
 
 pub fn load<T: DeserializeOwned>(files: &Files, path: &str) -> Result<Option<T>> {
     files.read(path)?.map(|bytes| decode(path, &bytes)).transpose()
+}
+
+/// The first of a file and its spare that can be read.
+pub fn load_either<T: DeserializeOwned>(files: &Files, [path, spare]: [&str; 2]) -> Result<Option<T>> {
+    match load(files, path) {
+        Ok(Some(found)) => Ok(Some(found)),
+        lost => load(files, spare).ok().flatten().map_or(lost, |found| Ok(Some(found))),
+    }
+}
+
+/// The spare goes first, so that a crash between the two leaves it no older.
+pub fn plan_both([path, spare]: [&str; 2], value: &impl Serialize) -> Plan {
+    let mut plan = Plan::default();
+    plan.secret(spare, encode(value)).secret(path, encode(value));
+    plan
 }
 
 pub fn in_config_map<T: DeserializeOwned>(config_map: &Value, key: &str) -> Option<T> {

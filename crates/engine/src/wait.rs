@@ -3,8 +3,9 @@
 use std::{ops::ControlFlow, time::Duration};
 
 use kadm_cluster::Api;
+use kadm_host::load;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use crate::{Error, Event, Kind, Result, Run};
 
@@ -33,6 +34,27 @@ impl Progress {
 fn gave_up(subject: &str, limit: Duration, last: &str) -> Error {
     let limit = kadm_config::GoDuration(limit);
     Error::new(Kind::Component, format!("gave up waiting for {subject} after {limit}: {last}"))
+}
+
+/// The end of a wait. Time counts for less while the machine is starved, since all of it then goes into the work.
+struct Deadline {
+    left: Duration,
+    looked: Instant,
+    /// A short wait is for something that can be done without.
+    is_elastic: bool,
+}
+
+impl Deadline {
+    fn after(limit: Duration) -> Self {
+        Self { left: limit, looked: Instant::now(), is_elastic: limit >= Duration::from_secs(20) }
+    }
+
+    fn has_passed(&mut self) -> bool {
+        let spent = std::mem::replace(&mut self.looked, Instant::now()).elapsed();
+        self.left =
+            self.left.saturating_sub(if self.is_elastic && load::is_starved() { spent / load::STRETCH } else { spent });
+        self.left.is_zero()
+    }
 }
 
 /// Says when a wait begins to take time, and reports its end even if it is cut short.
@@ -74,15 +96,17 @@ impl Run {
         if self.dry_run {
             return Ok(());
         }
-        let deadline = Instant::now() + limit;
+        let mut deadline = Deadline::after(limit);
         let mut waiting = Waiting::new(self, subject);
         loop {
             let Progress::Pending(reason) = look().await? else { return Ok(()) };
-            if Instant::now() >= deadline {
+            if deadline.has_passed() {
                 return Err(gave_up(subject, limit, &reason));
             }
             waiting.announce();
-            sleep(if waiting.since.elapsed() < EAGER_SPELL { POLL / 2 } else { POLL }).await;
+            // Each look may cost a new client, which a starved machine would pay for.
+            let pause = if waiting.since.elapsed() < EAGER_SPELL { POLL / 2 } else { load::stretched(POLL) };
+            sleep(pause).await;
         }
     }
 
@@ -98,7 +122,7 @@ impl Run {
         if self.dry_run {
             return Ok(());
         }
-        let deadline = Instant::now() + limit;
+        let mut deadline = Deadline::after(limit);
         let (mut last, mut waiting) = (None, Waiting::new(self, subject));
         loop {
             let watch = api.watch(list, |objects| {
@@ -107,9 +131,14 @@ impl Run {
                 waiting.announce();
                 ControlFlow::Continue(())
             });
-            match timeout_at(deadline, watch).await {
-                Ok(Ok(())) => return Ok(()),
-                Ok(Err(error)) if Instant::now() < deadline => last = Some(error.to_string()),
+            let passed = async {
+                while !deadline.has_passed() {
+                    sleep(POLL).await;
+                }
+            };
+            match tokio::select! { biased; outcome = watch => Some(outcome), () = passed => None } {
+                Some(Ok(())) => return Ok(()),
+                Some(Err(error)) if !deadline.has_passed() => last = Some(error.to_string()),
                 _ => return Err(gave_up(subject, limit, last.as_deref().unwrap_or("the API did not answer"))),
             }
             sleep(POLL * 2).await;

@@ -37,6 +37,13 @@ impl Files {
         paths
     }
 
+    /// All of a stream, in a file that has no name and so is gone with its process.
+    pub fn spool(&self, mut stream: impl io::Read) -> Result<File> {
+        let folder = self.locate("/var/tmp");
+        let copy = |mut file: File| io::copy(&mut stream, &mut file).and_then(|_| file.rewind()).map(|()| file);
+        tempfile::tempfile_in(&folder).and_then(copy).map_err(failed("write", &folder))
+    }
+
     /// A file to read in parts.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<File> {
         let path = self.locate(path);

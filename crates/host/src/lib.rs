@@ -8,12 +8,14 @@ pub mod facts;
 mod files;
 pub mod firewalld;
 pub mod kernel;
+pub mod load;
 mod lock;
 pub mod mounts;
 pub mod network;
 pub mod process;
 pub mod routing;
 pub mod systemd;
+mod together;
 mod tree;
 
 use std::{io, path::PathBuf};

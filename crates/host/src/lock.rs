@@ -14,6 +14,13 @@ pub struct CommandLock {
 }
 
 impl CommandLock {
+    /// Whether a command has it. Taking it to find out could turn a command away, so this reads the kernel's list.
+    pub fn is_held() -> bool {
+        let inode =
+            fs::metadata(COMMAND_LOCK).map(|metadata| format!(":{} ", std::os::unix::fs::MetadataExt::ino(&metadata)));
+        inode.is_ok_and(|inode| fs::read_to_string("/proc/locks").is_ok_and(|locks| locks.contains(&inode)))
+    }
+
     pub fn take() -> Result<Self> {
         let path = Path::new(COMMAND_LOCK);
         let failed = |source| Error::File { action: "lock", path: path.into(), source };

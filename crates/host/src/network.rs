@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener},
+    path::{Path, PathBuf},
     time::Duration,
 };
 
@@ -76,24 +77,52 @@ pub fn is_port_taken(port: u16) -> bool {
         .any(|address| TcpListener::bind((address, port)).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse))
 }
 
+/// The first TCP socket whose two ends and state are `wanted`, as a process's descriptor names it.
+fn socket(wanted: impl Fn(&str, &str, &str) -> bool) -> Option<String> {
+    let find = |path| {
+        Files::default().read_text(path).ok()??.lines().find_map(|line| {
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [_, local, remote, state, _, _, _, _, _, inode, ..] if wanted(local, remote, state) => {
+                    Some(format!("socket:[{inode}]"))
+                }
+                _ => None,
+            }
+        })
+    };
+    ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().find_map(find)
+}
+
+fn has_open(process: &Path, socket: &str) -> bool {
+    let files = Files::default();
+    let descriptors = files.list(process.join("fd")).unwrap_or_default();
+    descriptors
+        .iter()
+        .any(|descriptor| files.link_target(descriptor).is_some_and(|target| target.as_os_str() == socket))
+}
+
+/// Whether the connection from `peer` to the local `port` is the kubelet's. A program that only has its name is not
+/// root, or is in a container.
+pub fn is_from_kubelet(peer: SocketAddr, port: u16) -> bool {
+    let (files, IpAddr::V4(address)) = (Files::default(), peer.ip()) else { return false };
+    let from = format!("{:08X}:{:04X}", u32::from_ne_bytes(address.octets()), peer.port());
+    let Some(socket) =
+        socket(|local, remote, state| state == "01" && local == from && remote.ends_with(&format!(":{port:04X}")))
+    else {
+        return false;
+    };
+    crate::process::named("kubelet").map(|id| PathBuf::from(format!("/proc/{id}"))).any(|process| {
+        let status = files.read_text(process.join("status")).ok().flatten().unwrap_or_default();
+        status.contains("\nUid:\t0\t0\t")
+            && files.link_target(process.join("ns/pid")) == files.link_target("/proc/self/ns/pid")
+            && has_open(&process, &socket)
+    })
+}
+
 /// The process that listens on `port`, as `name (process ID)`.
 pub fn port_owner(port: u16) -> Option<String> {
     let files = Files::default();
-    let tables = ["/proc/net/tcp", "/proc/net/tcp6"]
-        .map(|path| files.read_text(path).ok().flatten().unwrap_or_default())
-        .concat();
-    let socket = tables.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, local, _, "0A", _, _, _, _, _, inode, ..] if local.ends_with(&format!(":{port:04X}")) => {
-            Some(format!("socket:[{inode}]"))
-        }
-        _ => None,
-    })?;
-    let process = files.list("/proc").ok()?.into_iter().find(|process| {
-        let descriptors = files.list(process.join("fd")).unwrap_or_default();
-        descriptors
-            .iter()
-            .any(|descriptor| files.link_target(descriptor).is_some_and(|target| target.as_os_str() == socket.as_str()))
-    })?;
+    let socket = socket(|local, _, state| state == "0A" && local.ends_with(&format!(":{port:04X}")))?;
+    let process = files.list("/proc").ok()?.into_iter().find(|process| has_open(process, &socket))?;
     Some(format!(
         "{} (process {})",
         files.read_text(process.join("comm")).ok()??.trim(),

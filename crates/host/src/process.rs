@@ -1,6 +1,7 @@
 //! Other programs, and this one.
 
 use std::{
+    io::Write,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
@@ -51,8 +52,7 @@ pub fn use_standard_umask() {
 
 /// The words that a process was started with. One that has ended has none.
 pub fn command_line(id: u32) -> Vec<String> {
-    let text = Files::default().read_text(format!("/proc/{id}/cmdline")).ok().flatten().unwrap_or_default();
-    text.split_terminator('\0').map(str::to_owned).collect()
+    says(id, "cmdline").split_terminator('\0').map(str::to_owned).collect()
 }
 
 /// The running program, even if its file has been replaced since it started.
@@ -71,23 +71,61 @@ pub fn enter_root(root: &Path) -> Result<()> {
     entered.map_err(|source| Error::File { action: "chroot into", path: root.into(), source })
 }
 
-/// The id of the process called `name` in a container.
-pub fn in_container(container: &str, name: &str) -> Option<String> {
-    let files = Files::default();
-    let says = |process: &Path, file: &str| files.read_text(process.join(file)).ok().flatten().unwrap_or_default();
-    let found = files
+/// The ids of the processes called `name`. The kernel keeps only the start of a long one.
+pub fn named(name: &str) -> impl Iterator<Item = u32> {
+    let ids = Files::default()
         .list("/proc")
-        .ok()?
+        .unwrap_or_default()
         .into_iter()
-        .find(|it| says(it, "comm").trim() == name && says(it, "cgroup").contains(container));
-    Some(found?.file_name()?.display().to_string())
+        .filter_map(|it| it.file_name()?.to_str()?.parse().ok());
+    ids.filter(move |id| says(*id, "comm").trim() == name.get(..15).unwrap_or(name))
+}
+
+fn says(id: u32, file: &str) -> String {
+    Files::default().read_text(format!("/proc/{id}/{file}")).ok().flatten().unwrap_or_default()
+}
+
+/// The id of the process called `name` in a container.
+pub fn in_container(container: &str, name: &str) -> Option<u32> {
+    named(name).find(|id| says(*id, "cgroup").contains(container))
+}
+
+/// The processor time that a process has used, in ticks.
+pub fn ticks(id: u32) -> Option<u64> {
+    let stat = says(id, "stat");
+    stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2).map(|field| field.parse::<u64>().ok()).sum()
+}
+
+/// Gives the pod of a process the share of busy processors that a request of 250m would, and says whether it could.
+pub fn give_pod_weight(id: u32) -> bool {
+    let set = |line: &str| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (top, file, value) = match controllers {
+            "" => ("/sys/fs/cgroup", "cpu.weight", "35"),
+            _ if controllers.split(',').any(|it| it == "cpu") => ("/sys/fs/cgroup/cpu", "cpu.shares", "256"),
+            _ => return None,
+        };
+        let pod = Path::new(group).ancestors().find(|it| {
+            it.file_name().is_some_and(|name| {
+                let name = name.to_string_lossy();
+                name.starts_with("pod") || name.contains("-pod")
+            })
+        })?;
+        std::fs::OpenOptions::new()
+            .write(true)
+            .open(format!("{top}{}/{file}", pod.display()))
+            .and_then(|mut it| it.write_all(value.as_bytes()))
+            .ok()
+    };
+    says(id, "cgroup").lines().find_map(set).is_some()
 }
 
 /// Asks `server` to stop while its `clients` stand still: it first has a moment to answer what they have sent, and
 /// then one to say that it is going. A shell does it, so that the clients go on even if this process is killed.
-pub async fn stop_unseen(server: &str, clients: &[String]) -> Result<()> {
+pub async fn stop_unseen(server: u32, clients: &[u32]) -> Result<()> {
     let script = r#"trap '' HUP INT TERM; kill -STOP "$@"; sleep 0.4; kill -TERM "$0"; sleep 0.4; kill -CONT "$@""#;
-    let arguments: Vec<_> = ["-c", script, server].into_iter().chain(clients.iter().map(String::as_str)).collect();
+    let ids: Vec<_> = [server].iter().chain(clients).map(u32::to_string).collect();
+    let arguments: Vec<_> = ["-c", script].into_iter().chain(ids.iter().map(String::as_str)).collect();
     output("sh", &arguments).await.map(drop)
 }
 

@@ -8,7 +8,7 @@ use kadm_components::certificates::Ca;
 use kadm_config::{Component, Master, Runs, kubeconfig::Source, layout};
 use kadm_discovery::{directory, serving};
 use kadm_engine::{
-    Plan, Result, Run, Step, connect,
+    Error, Kind, Plan, Result, Run, Step, connect,
     expiry::{self, Expiry},
     record::Record,
 };
@@ -17,10 +17,22 @@ use kadm_host::{
     now,
     systemd::{KUBELET, Verb},
 };
-use kadm_lifecycle::backup::schedule;
+use kadm_lifecycle::{
+    backup::{fence, schedule},
+    guard,
+};
+use kadm_pki::PrivateKey;
 
 /// The clock may be set, and somebody else may replace a certificate.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+pub async fn before_the_kubelet() -> Result<()> {
+    let run = kadm_agent::journal_run();
+    match Record::load(&run.files)?.filter(|record| record.finished).and_then(|record| record.member()) {
+        Some(record) => guard::check(&run, &record).await,
+        None => Ok(()),
+    }
+}
 
 pub async fn run(run: &Run, record: &Record) {
     if record.finished {
@@ -28,8 +40,15 @@ pub async fn run(run: &Run, record: &Record) {
     }
     let Some(record) = &record.member() else { return };
     let renewals = persist("renewing certificates", async || renew(run, &record.master).await);
+    let etcd = async {
+        if record.master.own_etcd().is_some() {
+            let watch = persist("guarding etcd's data", async || guard::keep(run, record).await);
+            tokio::join!(watch, persist("looking out for lost members", async || fence::keep(run, record).await));
+        }
+    };
     if record.master.runs == Runs::Etcd {
-        return renewals.await;
+        tokio::join!(renewals, etcd);
+        return;
     }
     let master = &record.master;
     let api = || connect::as_agent(&run.files, master);
@@ -47,6 +66,8 @@ pub async fn run(run: &Run, record: &Record) {
     tokio::join!(
         renewals,
         roster,
+        etcd,
+        persist("asking whether the cluster was restored elsewhere", async || fence::obey(run, master).await),
         persist("keeping the lists of masters and tokens", async || directory::keep(run, &api()?, master).await),
         persist("taking snapshots", async || schedule::keep(run, record).await),
         approve,
@@ -60,8 +81,11 @@ async fn renew(run: &Run, master: &Master) -> Result<()> {
     let rotates =
         connect::kubeconfig(files, layout::KUBELET_CONF).is_ok_and(|it| matches!(it.key, Some(Source::File(_))));
     let (mut pause, mut outcome) = (LONGEST_SLEEP, Ok(()));
-    for leaf in
-        expiry::each(files, master).into_iter().chain([kubelet]).flatten().filter(|it| !it.is_ca && !it.external)
+    for leaf in expiry::each(files, master)
+        .into_iter()
+        .chain([kubelet])
+        .flatten()
+        .filter(|it| !it.is_ca && !it.external && !it.ends_with_ca)
     {
         let is_kubelets = leaf.path == layout::KUBELET_CONF;
         // A kubelet that runs renews its own by nine tenths of its life.
@@ -70,10 +94,13 @@ async fn renew(run: &Run, master: &Master) -> Result<()> {
             pause = pause.min(left);
             continue;
         }
+        let algorithm = master.cluster.key_algorithm();
+        let key = tokio::task::spawn_blocking(move || PrivateKey::generate(algorithm)).await;
+        let key = key.map_err(|error| Error::new(Kind::Host, error))??;
         let plan = if is_kubelets {
-            renew_kubelets(run, master, &leaf, rotates)
+            renew_kubelets(run, master, &leaf, &key, rotates)
         } else {
-            renewal::renew(files, master, &leaf, now())
+            renewal::renew(files, master, &leaf, &key, now())
         };
         let renewed = async { run.apply(plan?).await.map(|_| run.note(format!("renewed {}", leaf.name))) };
         (outcome, pause) = (renewed.await.and(outcome), Duration::ZERO);
@@ -83,13 +110,13 @@ async fn renew(run: &Run, master: &Master) -> Result<()> {
     Ok(())
 }
 
-fn renew_kubelets(run: &Run, master: &Master, leaf: &Expiry, rotates: bool) -> Result<Plan> {
+fn renew_kubelets(run: &Run, master: &Master, leaf: &Expiry, key: &PrivateKey, rotates: bool) -> Result<Plan> {
     let mut plan = match rotates {
         true => kadm_manifests::kubelet::rotating(
             &master.node,
-            renewal::renewed_kubeconfig(&run.files, master, leaf, now())?,
+            renewal::renewed_kubeconfig(&run.files, master, leaf, key, now())?,
         )?,
-        false => renewal::renew(&run.files, master, leaf, now())?,
+        false => renewal::renew(&run.files, master, leaf, key, now())?,
     };
     plan.push(Step::Service(Verb::Restart, KUBELET));
     Ok(plan)

@@ -26,10 +26,14 @@ const RUN_FLAGS: [&str; 5] = ["certificate-key", "force", "skip-phases", "token"
 pub fn input(session: &Session, kinds: &[Kind]) -> Result<Input> {
     let input = match (&session.located, session.args.text("config")) {
         (Some(located), _) => located.inventory.input(),
-        (None, Some(path)) => Input::parse(path, &Files::default().read_input(path)?)?,
+        (None, Some(path)) => Input::parse_with(repeats(session), path, &Files::default().read_input(path)?)?,
         (None, None) => Input::default(),
     };
     with_flags(input, &session.args, kinds)
+}
+
+fn repeats(session: &Session) -> yaml::Repeats {
+    if session.args.persona == Persona::Kubeadm { yaml::Repeats::LastWins } else { yaml::Repeats::Merge }
 }
 
 pub fn with_flags(mut input: Input, args: &Args, kinds: &[Kind]) -> Result<Input> {
@@ -94,7 +98,7 @@ pub fn patches(session: &Session, source: &PatchSource) -> Result<Patches> {
     let paths = files.list(folder)?.into_iter().filter(|path| !files.is_folder(path));
     let contents =
         paths.map(|path| Ok((path.display().to_string(), files.read_input(&path)?))).collect::<Result<_>>()?;
-    let (patches, warnings) = Patches::parse(contents)?;
+    let (patches, warnings) = Patches::parse_with(repeats(session), contents)?;
     warnings.iter().for_each(|warning| session.run.warn(warning));
     Ok(patches)
 }

@@ -5,6 +5,7 @@
 pub mod adopt;
 pub mod backup;
 pub mod defrag;
+pub mod guard;
 pub mod membership;
 pub mod reset;
 pub mod status;

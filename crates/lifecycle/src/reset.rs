@@ -8,7 +8,7 @@ use std::{
 
 use kadm_components::certificates::SIGNER_FILE;
 use kadm_config::{AbsolutePath, Component, CriSocket, documents::UnmountFlag, layout};
-use kadm_engine::{Plan, Result, Run, Step, manifest, record::Record};
+use kadm_engine::{Plan, Result, Run, Step, etcd_data, manifest, record::Record};
 use kadm_host::{
     Files,
     cri::Runtime,
@@ -16,6 +16,8 @@ use kadm_host::{
     routing::Rule,
     systemd::{KUBELET, Verb},
 };
+
+use crate::backup::{restore, schedule};
 
 const PKI_STEMS: [&str; 11] = [
     "ca",
@@ -45,16 +47,36 @@ pub async fn stop_agent(run: &Run) -> Result<()> {
     run.apply(Plan::from_iter(steps)).await.map(drop)
 }
 
-/// Removes etcd's data, but only where this node's own files say that it is.
-pub fn etcd_data(files: &Files, record: Option<&Record>) -> Plan {
-    let from_manifest =
-        manifest::of(files, Component::Etcd).ok().flatten().and_then(|pod| pod.host_path(pod.flag("data-dir")?));
-    let from_record = || Some(record?.member()?.master.own_etcd()?.data_dir.to_string());
-    from_manifest
-        .or_else(from_record)
-        .map(|folder| Step::Absent(Path::new(&folder).join("member")))
-        .into_iter()
-        .collect()
+/// Where this node's own files say that etcd's data is.
+pub fn etcd_folder(files: &Files, record: Option<&Record>) -> Option<String> {
+    let from_manifest = manifest::of(files, Component::Etcd).ok().flatten().and_then(|pod| etcd_data::folder(&pod));
+    from_manifest.or_else(|| Some(record?.member()?.master.own_etcd()?.data_dir.to_string()))
+}
+
+/// Removes etcd's data from its folder, with the copies that an upgrade or a restore has left there.
+pub fn etcd_data(files: &Files, folder: &str) -> Plan {
+    let copies = named(files, folder, &[layout::KEPT_ETCD_DATA, restore::JOB]);
+    copies.into_iter().chain([Path::new(folder).join("member")]).map(Step::Absent).collect()
+}
+
+fn named(files: &Files, folder: &str, starts: &[&str]) -> Vec<PathBuf> {
+    let mut paths = files.list(folder).unwrap_or_default();
+    paths.retain(|path| {
+        path.file_name().is_some_and(|name| starts.iter().any(|it| name.as_encoded_bytes().starts_with(it.as_bytes())))
+    });
+    paths
+}
+
+/// Whether a reset would delete this file, which need not exist yet.
+pub fn would_remove(files: &Files, record: Option<&Record>, path: &Path) -> bool {
+    let Ok(path) = std::path::absolute(path) else { return false };
+    let real =
+        |path: &Path| path.ancestors().find_map(|it| Some(it.canonicalize().ok()?.join(path.strip_prefix(it).ok()?)));
+    let own = [layout::STATE_DIR, layout::KUBELET_DIR, layout::KUBERNETES_DIR].into_iter().chain(layout::AGENT_FOLDERS);
+    let folders = own.map(str::to_owned).chain(etcd_folder(files, record));
+    folders
+        .filter_map(|folder| real(Path::new(&folder)))
+        .any(|folder| real(&path).is_some_and(|it| it.starts_with(folder)))
 }
 
 /// Lets this master's API servers drain and take themselves out of the `kubernetes` Service, while they have etcd.
@@ -112,17 +134,23 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
             run.warn(error);
         }
     }
+    let backups = format!("{}/tmp", layout::KUBERNETES_DIR);
+    let mut paths = schedule::files_of(files, record.map(Record::cluster));
+    paths.extend(named(files, &backups, &["kubeadm-backup-etcd"]));
     // The PKI goes before the manifest that may be all that says where it is.
-    let mut paths = pki_files(files, record, cleanup);
+    paths.extend(pki_files(files, record, cleanup));
+    // An inventory's cloud settings hold that cloud's credentials.
+    paths.extend(record.filter(|record| !record.node().annotations.is_empty()).map(|_| layout::CLOUD_CONFIG.into()));
     paths.extend(files.list(layout::KUBELET_DIR)?);
     let components =
         Component::ALL.into_iter().flat_map(|component| [component.manifest_path(), component.standby_manifest_path()]);
     paths.extend(components.map(PathBuf::from));
+    paths.extend([layout::WITHHELD_ETCD.into(), restore::manifest_path().into()]);
     let kubeconfigs = ["admin", "super-admin", "kubelet", "bootstrap-kubelet", "controller-manager", "scheduler"];
     paths.extend(kubeconfigs.map(|name| Path::new(layout::KUBERNETES_DIR).join(format!("{name}.conf"))));
 
     if cleanup.tmp_dir {
-        paths.extend(files.list(Path::new(layout::KUBERNETES_DIR).join("tmp"))?);
+        paths.extend(files.list(backups)?);
     }
     let own =
         [layout::SUPPLY_DIR, layout::CNI_CONFIG, layout::AGENT_UNIT_FILE, layout::AGENT_SOCKET, layout::PAUSE_MARK];
@@ -132,8 +160,11 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
     paths.extend(layout::AGENT_FOLDERS.map(PathBuf::from));
     paths.extend(drafts(files, &paths));
     paths.push(layout::NODE_RECORD.into());
-    let folders = [Path::new(layout::KUBELET_DROP_IN).parent(), Some(Path::new(layout::STATE_DIR))];
-    let folders = folders.into_iter().flatten().map(|folder| Step::AbsentIfEmpty(folder.into()));
+    let folders = Path::new(layout::KUBELET_DROP_IN)
+        .parent()
+        .into_iter()
+        .chain([layout::SNAPSHOT_DIR, layout::STATE_DIR].map(Path::new));
+    let folders = folders.map(|folder| Step::AbsentIfEmpty(folder.into()));
     run.apply(paths.into_iter().map(Step::Absent).chain(folders).collect::<Plan>()).await.map(drop)
 }
 

@@ -8,7 +8,7 @@ use kadm_config::{Component, DnsName, Master, Runs, layout};
 use kadm_engine::{
     Probe,
     agent::{self, ComponentStatus, MasterStatus, Server},
-    connect, expiry, external_etcd,
+    connect, etcd_data, expiry, external_etcd,
     known_good::KnownGood,
     manifest,
     quorum::{Quorum, Seat},
@@ -20,6 +20,8 @@ use kadm_host::{
 };
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::backup::fence;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const SNAPSHOT_GRACE: Duration = Duration::from_secs(600);
@@ -118,6 +120,11 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
     if let Some(api) = &api {
         report.list_nodes(api).await;
     }
+    if let Some(api) = api.as_ref().filter(|_| master.is_some() && report.nodes.is_some()) {
+        for component in [Component::ControllerManager, Component::Scheduler] {
+            report.problems.extend(lack_of_leader(files, api, component, now).await);
+        }
+    }
     if master.is_some() {
         report.judge_components(files, api.as_ref(), now).await;
     }
@@ -127,10 +134,14 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
                 "this master still runs etcd; join the etcd nodes, then run `kadm apply --inventory` here".into(),
             );
         }
+        let etcd = manifest::of(files, Component::Etcd).ok().flatten().filter(|_| record.finished);
+        if let Some(loss) = etcd.and_then(|etcd| etcd_data::loss(files, &etcd)) {
+            report.problems.push(format!("{}; {}", loss.0.message, loss.0.remedy.unwrap_or_default()));
+        }
         report.ask_etcd(files, master).await;
         report.check_expiry(files, master, now);
     }
-    if let Some(due) = record.master().and_then(|record| crate::backup::schedule::due(files, record))
+    if let Some(due) = record.master().and_then(|record| crate::backup::schedule::due(files, record, now))
         && due + SNAPSHOT_GRACE < now
     {
         report.problems.push(format!("a snapshot has been due since {due:.0}; see `journalctl -u kadm-agent`"));
@@ -164,6 +175,10 @@ impl Report {
             }
         }
         for status in &mut self.components {
+            // An agent that has just started knows nothing yet.
+            if status.unobserved {
+                *status = probe(files, status.component, now).await;
+            }
             if status.serving != Server::Primary
                 && self.self_hosted
                 && let Some(trouble) =
@@ -203,6 +218,7 @@ impl Report {
             Ok(nodes) => nodes,
             Err(error) => return self.problems.push(format!("the API does not answer: {error}")),
         };
+        self.problems.extend(nodes.iter().filter_map(|node| self.lost_label(node)).collect::<Vec<_>>());
         let describe = |node: &Value| NodeReport {
             name: node["metadata"]["name"].as_str().unwrap_or_default().into(),
             ready: kadm_cluster::nodes::ready_status(node) == Some("True"),
@@ -221,6 +237,21 @@ impl Report {
                 self.node
             ));
         }
+    }
+
+    /// Only the label counts, since people take a master's taint off to run their pods there.
+    fn lost_label(&self, node: &Value) -> Option<String> {
+        let (name, has) =
+            (node["metadata"]["name"].as_str()?, |label: &str| !node["metadata"]["labels"][label].is_null());
+        let is_own = self.role == "master" && name == self.node.as_str();
+        let (label, command) = if !has(layout::CONTROL_PLANE_LABEL) && (is_own || has(layout::SELF_HOSTED_LABEL)) {
+            (layout::CONTROL_PLANE_LABEL, "`kadm init phase mark-control-plane` there puts it back, with the taints")
+        } else if is_own && self.self_hosted && !has(layout::SELF_HOSTED_LABEL) {
+            (layout::SELF_HOSTED_LABEL, "`kadm phase selfhost` puts it back")
+        } else {
+            return None;
+        };
+        Some(format!("the master {name} has lost its label {label}; {command}"))
     }
 
     async fn ask_etcd(&mut self, files: &Files, master: &Master) {
@@ -257,7 +288,9 @@ impl Report {
         report.version = statuses.clone().next().map(|(_, status)| status.version.clone()).unwrap_or_default();
         let alarm = statuses.find_map(|(_, status)| status.errors.first());
         report.healthy = report.leader.is_some() && alarm.is_none();
-        if !report.healthy {
+        if alarm.is_some_and(|alarm| fence::is_fence(alarm)) {
+            self.problems.push(fence::EXPLANATION.into());
+        } else if !report.healthy {
             self.problems.push(format!("etcd is not healthy: {}", alarm.map_or("it has no leader", String::as_str)));
         }
         let advice = |name: &String| format!("if it is gone for good, run `kadm node remove {name}`");
@@ -273,6 +306,25 @@ impl Report {
         let ends = all.into_iter().filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name }));
         self.nearest_expiry = ends.min_by_key(|found| found.expires);
     }
+}
+
+/// A process can be healthy while none leads, as when a webhook keeps every Lease from being written.
+async fn lack_of_leader(files: &Files, api: &Api, component: Component, now: Timestamp) -> Option<String> {
+    let pod = manifest::or_known_good(files, component).ok().flatten()?;
+    pod.flag("leader-elect").is_none_or(|elects| elects != "false").then_some(())?;
+    let name = pod.flag("leader-elect-resource-name").map_or(component.to_string(), str::to_owned);
+    let namespace = pod.flag("leader-elect-resource-namespace").unwrap_or("kube-system");
+    let path = Locator::new("coordination.k8s.io/v1", "Lease", Some(namespace), &name).path();
+    let lease = api.get::<Value>(&path).await.ok()?.unwrap_or_default();
+    let renewed = lease["spec"]["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    // A leader that hands over leaves a Lease of one second.
+    let lasts = Duration::from_secs(lease["spec"]["leaseDurationSeconds"].as_u64().unwrap_or(0).max(15));
+    let since = match renewed {
+        Some(renewed) if renewed.checked_add(lasts).ok()? > now => return None,
+        Some(renewed) => format!("has had no leader since {renewed:.0}"),
+        None => "has no leader".into(),
+    };
+    Some(format!("{component} {since}, so it does no work; see its log, and look for a webhook that blocks Leases"))
 }
 
 /// Without the agent, the processes are asked directly.
@@ -300,6 +352,7 @@ async fn probe(files: &Files, component: Component, now: Timestamp) -> Component
         has_known_good,
         unproven: None,
         barred: false,
+        unobserved: false,
         handovers: 0,
     }
 }

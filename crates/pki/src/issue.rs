@@ -89,6 +89,7 @@ impl Authority {
         Ok(Self { certificate: Certificate::from_der(&signed)?, key })
     }
 
+    /// The certificate ends with its CA at the latest.
     pub fn issue(
         &self,
         profile: &Profile,
@@ -96,7 +97,8 @@ impl Authority {
         now: Timestamp,
         validity: Duration,
     ) -> Result<Certificate> {
-        let mut parameters = profile.certificate_parameters(now, validity)?;
+        let left = self.certificate.not_after.duration_since(now).try_into().unwrap_or_default();
+        let mut parameters = profile.certificate_parameters(now, validity.min(left))?;
         parameters.is_ca = IsCa::ExplicitNoCa;
         parameters.extended_key_usages = match profile.usage {
             Usage::Server => vec![ExtendedKeyUsagePurpose::ServerAuth],

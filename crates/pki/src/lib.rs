@@ -44,3 +44,14 @@ pub type Result<T> = std::result::Result<T, Error>;
 fn to_pem(tag: &str, der: &[u8]) -> String {
     pem::encode_config(&pem::Pem::new(tag, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
 }
+
+/// The same blocks written plainly, if Go would miss one of them: it wants each marker on a line of its own, with no
+/// byte-order mark or indentation before it.
+pub fn legible_to_go(text: &str) -> Option<String> {
+    let is_marker = |line: &&str| {
+        line.starts_with("-----") && line.trim_end().ends_with("-----") && line.matches("-----").count() == 2
+    };
+    let blocks =
+        pem::parse_many(text).ok().filter(|blocks| text.lines().filter(is_marker).count() < 2 * blocks.len())?;
+    Some(blocks.iter().map(|block| to_pem(block.tag(), block.contents())).collect())
+}

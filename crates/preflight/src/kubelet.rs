@@ -60,11 +60,12 @@ async fn service(files: &Files, findings: &mut Findings) {
 
 /// `KUBELET_EXTRA_ARGS` comes last on the command line, so it wins over what kadm relies on.
 fn extra_args(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
-    let Some((path, flags)) = unit::extra_args(files) else { return };
-    let name = &candidate.node.name;
-    if let Some(other) =
-        flags.get("hostname-override").filter(|it| !it.is_empty() && it.to_lowercase() != name.as_str())
-    {
+    let (path, flags) = unit::extra_args(files).unwrap_or_default();
+    let (name, own) = (&candidate.node.name, &candidate.node.registration.kubelet_extra_args);
+    let last = [(path, &flags), ("kubeletExtraArgs", own)]
+        .into_iter()
+        .find_map(|(path, flags)| Some((path, flags.get("hostname-override")?)));
+    if let Some((path, other)) = last.filter(|(_, it)| !it.is_empty() && it.to_lowercase() != name.as_str()) {
         let message = format!("{path} has the kubelet register as {other}, but this node's name is {name}");
         findings.fail("KubeletExtraArgs", message, format!("give --node-name {other}, or take that flag out"));
     }

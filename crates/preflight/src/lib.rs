@@ -81,7 +81,7 @@ pub async fn check(run: &Run, candidate: &Candidate<'_>) -> Result<()> {
     network::check(candidate, &mut findings).await;
     firewall::check(candidate, &mut findings).await;
     leftovers::check(&run.files, candidate, &mut findings);
-    mounts::check(&run.files, candidate, &mut findings);
+    mounts::check(candidate, &mut findings);
     pod_network::check(&run.files, candidate, &mut findings).await;
     findings.report(run, &candidate.node.registration.ignore_preflight_errors)
 }

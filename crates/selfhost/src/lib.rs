@@ -7,6 +7,7 @@ pub mod change;
 pub mod founder;
 pub mod newcomer;
 mod pivot;
+mod recover;
 mod standbys;
 mod way_back;
 mod workloads;
@@ -16,7 +17,8 @@ use kadm_engine::{
     record::{MasterRecord, Record, Role},
 };
 pub use pivot::{check, pivot};
-pub use way_back::{recover, undo};
+pub use recover::recover;
+pub use way_back::undo;
 pub use workloads::{follow_masters, leave};
 
 async fn remember(run: &Run, record: &MasterRecord, self_hosted: bool) -> Result<()> {

@@ -89,7 +89,7 @@ pub async fn pivot(run: &Run, api: &Api, record: &MasterRecord, given: &[Value])
 async fn stand_by(run: &Run, api: &Api, master: &Master, statics: &[Pod], primaries: &[Pod]) -> Result<Option<Hold>> {
     let earlier = statics.iter().map(|pod| {
         let good = KnownGood::load(&run.files, pod.component()).unwrap_or_default();
-        good.map_or_else(|| Step::Absent(KnownGood::path(pod.component()).into()).into(), |good| good.plan())
+        good.map_or_else(|| KnownGood::forget(pod.component()), |good| good.plan(&run.files))
     });
     let earlier: Plan = earlier.flat_map(|plan| plan.0).collect();
     prove(run, master, statics).await?;

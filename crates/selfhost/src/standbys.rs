@@ -15,7 +15,7 @@ pub const PROOF_PATIENCE: std::time::Duration = std::time::Duration::from_secs(4
 
 /// Makes a static pod the one that standbys are made from.
 pub fn trust(run: &Run, master: &Master, pod: &Pod) -> Result<Plan> {
-    Ok(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan())
+    Ok(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan(&run.files))
 }
 
 pub async fn check_not_paused() -> Result<()> {

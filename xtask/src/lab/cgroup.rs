@@ -101,6 +101,22 @@ fn warn_of_missing_controllers(group: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Gives all of a node's processes this many thousandths of a core together. The period is short, so that it acts like
+/// a slow core and not like one that pauses.
+pub fn limit_cpu(state: &State, name: NodeName, millicores: Option<u32>) -> Result<()> {
+    const PERIOD: u32 = 20_000;
+    let quota = millicores.map(|share| (PERIOD * share / 1000).to_string());
+    for group in hierarchies("self")?.iter().map(|hierarchy| hierarchy.group(state, name)) {
+        if group.join("cpu.max").exists() {
+            files::write(&group.join("cpu.max"), format!("{} {PERIOD}", quota.as_deref().unwrap_or("max")))?;
+        } else if group.join("cpu.cfs_quota_us").exists() {
+            files::write(&group.join("cpu.cfs_period_us"), PERIOD.to_string())?;
+            files::write(&group.join("cpu.cfs_quota_us"), quota.as_deref().unwrap_or("-1"))?;
+        }
+    }
+    Ok(())
+}
+
 /// Moves this process into the groups that [`create`] made in its parent.
 pub fn join_new(state: &State, name: NodeName) -> Result<()> {
     hierarchies("self")?.iter().try_for_each(|hierarchy| join(&hierarchy.group(state, name)))

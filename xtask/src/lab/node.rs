@@ -157,6 +157,11 @@ impl Node {
         if self.is_on() { network::set_partitioned(&self.state, self.name, false) } else { Ok(()) }
     }
 
+    /// Limits the node to thousandths of a core, until it is turned off.
+    pub fn limit_cpu(&self, millicores: Option<u32>) -> Result<()> {
+        super::cgroup::limit_cpu(&self.state, self.name, millicores)
+    }
+
     /// Imports a release's images and installs its kubeadm, kubectl and kubelet. It restarts nothing.
     pub fn load_release(&self, version: Version) -> Result<()> {
         release::ensure(&self.state, version)?;

@@ -28,7 +28,7 @@ fn each_identity_port_and_key_is_as_the_docs_say() -> Result<()> {
     [&master, &worker].into_iter().try_for_each(|node| ports(node).and_then(|()| files(node)))?;
     guards(&master, &worker)?;
     the_agent_follows_only_roots_binary(&worker)?;
-    a_local_user_can_start_a_standby(&master)?;
+    no_local_user_can_start_a_standby(&master)?;
     crate::secrets::check(&master, &worker)
 }
 
@@ -142,11 +142,10 @@ fn the_agent_follows_only_roots_binary(node: &Node) -> Result<()> {
     prints(node, "tail -c 3 /var/lib/kadm/bin/kadm", "new")
 }
 
-fn a_local_user_can_start_a_standby(master: &Node) -> Result<()> {
-    let serving = "sleep 1; kadm status -o json | jq -r '.components[2].serving'";
-    prints(master, serving, "primary")?;
-    master.ok("setpriv --reuid nobody curl -sf --max-time 60 127.0.0.1:6445/prestop/kube-scheduler")?;
-    prints(master, serving, "standby")
+fn no_local_user_can_start_a_standby(master: &Node) -> Result<()> {
+    let ask = "curl -s -o /dev/null -w '%{http_code}' --max-time 60 127.0.0.1:6445/prestop/kube-scheduler";
+    assert_eq!(master.ok(&format!("setpriv --reuid nobody {ask}; {ask}"))?, "403403");
+    handed_back(master)
 }
 
 fn guards(master: &Node, worker: &Node) -> Result<()> {

@@ -178,7 +178,8 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     cp1.ok("sed -i s/3000000000/4000000000/ cluster.yaml")?;
     fails(&cp1, recipe("Change the configuration")?, 5, &["would lose its quorum", "cp3"])?;
     let cp1 = lab.replace(cp1)?;
-    timed("the restore", || cp2.ok(recipe("Restore")?))?;
+    fails(&cp2, recipe("Restore")?, 3, &["--lost cp1,cp3"])?;
+    timed("the restore", || cp2.ok(&format!("{} --lost cp1,cp3", recipe("Restore")?.trim_end())))?;
     cp2.ok("kubectl get configmap kept; not kubectl get configmap lost")?;
     consists_of(&[&cp2], &w1)?;
 

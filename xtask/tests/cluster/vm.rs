@@ -135,7 +135,8 @@ fn firewalld_is_named_with_what_it_blocks_and_the_remedy_opens_that() -> Result<
         "systemctl start firewalld; firewall-cmd --permanent --add-service=kube-control-plane; firewall-cmd --reload",
     )?;
     let said = worker.ok("kadm init phase preflight --config cluster.yaml --ignore-preflight-errors all 2>&1")?;
-    ensure!(said.contains("firewalld is active, and its zone public blocks these TCP ports: 9898, 10250,"), "{said}");
+    // That service opens the API's port and etcd's.
+    ensure!(said.contains("firewalld is active, and its zone public blocks these TCP ports: 10250,"), "{said}");
 
     let said = worker.ok(&format!("{join} 2>&1"))?;
     let warning = said.lines().find(|line| line.contains("[Firewalld]")).with_context(|| said.clone())?;

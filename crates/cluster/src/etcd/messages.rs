@@ -74,8 +74,10 @@ pub struct Compaction {
     pub physical: bool,
 }
 
+pub const ACTIVATE: i32 = 1;
 pub const DEACTIVATE: i32 = 2;
 pub const NO_SPACE: i32 = 1;
+pub const CORRUPT: i32 = 2;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct AlarmRequest {
@@ -112,6 +114,8 @@ pub struct Range {
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct SnapshotPart {
+    #[prost(uint64, tag = "2")]
+    pub remaining_bytes: u64,
     #[prost(bytes = "vec", tag = "3")]
     pub blob: Vec<u8>,
 }

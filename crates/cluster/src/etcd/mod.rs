@@ -44,6 +44,8 @@ pub enum Change {
     Defragment(Member),
     /// Clears the space alarm of the member with this id.
     Disarm(u64),
+    /// Raises the alarm of corruption for a member of this id, under which etcd serves nothing.
+    Fence(u64),
 }
 
 impl Etcd {
@@ -137,6 +139,10 @@ impl Etcd {
             Change::Lead(member) => self.call("Maintenance/MoveLeader", MemberId { id: member.id }).await,
             &Change::Compact(revision) => self.call("KV/Compact", Compaction { revision, physical: true }).await,
             Change::Defragment(_) => self.call("Maintenance/Defragment", Empty {}).await,
+            &Change::Fence(member_id) => {
+                let request = AlarmRequest { action: messages::ACTIVATE, member_id, alarm: messages::CORRUPT };
+                self.call("Maintenance/Alarm", request).await
+            }
             &Change::Disarm(member_id) => {
                 let request = AlarmRequest { action: messages::DEACTIVATE, member_id, alarm: messages::NO_SPACE };
                 self.call("Maintenance/Alarm", request).await
@@ -151,11 +157,11 @@ impl Etcd {
         Ok(alarms.iter().filter(|it| it.alarm == messages::NO_SPACE).map(|it| it.member_id).collect())
     }
 
-    /// Hands a snapshot to `write`, part by part. It ends with the SHA-256 of all before it.
+    /// Hands a snapshot to `write`, part by part, each with how much of the database is left. The last is its SHA-256.
     pub async fn snapshot<E: From<Error>>(
         &self,
         silence: Duration,
-        mut write: impl FnMut(&[u8]) -> std::result::Result<(), E>,
+        mut write: impl FnMut(&[u8], u64) -> std::result::Result<(), E>,
     ) -> std::result::Result<(), E> {
         const METHOD: &str = "Maintenance/Snapshot";
         let start = async {
@@ -163,8 +169,8 @@ impl Etcd {
             client.server_streaming(tonic::Request::new(Empty {}), path, ProstCodec::default()).await
         };
         let mut parts = self.within(silence, METHOD, start).await?.into_inner();
-        while let Some(SnapshotPart { blob }) = self.within(silence, METHOD, parts.message()).await? {
-            write(&blob)?;
+        while let Some(SnapshotPart { blob, remaining_bytes }) = self.within(silence, METHOD, parts.message()).await? {
+            write(&blob, remaining_bytes)?;
         }
         Ok(())
     }

@@ -185,6 +185,10 @@ impl Reader {
             by_key.chain(own.iter().map(|plugin| (plugin.as_str(), "extra_args.enable-admission-plugins")))
         {
             match REMOVED_PLUGINS.iter().find(|(removed, _)| *removed == plugin) {
+                Some((_, advice)) if advice.contains("Pod Security") => self.error(
+                    &format!("{SECTION}.{key}"),
+                    format!("Kubernetes has removed {plugin}, so it would protect nothing; take it out, and {advice}"),
+                ),
                 Some((_, advice)) => self.warn(
                     &format!("{SECTION}.{key}"),
                     format!("Kubernetes has removed {plugin}, so it is left out; {advice}"),

@@ -3,10 +3,7 @@
 use serde_json::Value;
 
 use super::{Reader, format::CloudProvider};
-use crate::SecretText;
-
-/// Where RKE puts the file, and where the providers' manifests look for it.
-const FILE: &str = "/etc/kubernetes/cloud-config";
+use crate::{SecretText, layout::CLOUD_CONFIG};
 
 impl Reader {
     pub(super) fn cloud(&mut self, given: &CloudProvider) {
@@ -19,7 +16,7 @@ impl Reader {
             harvester.map(str::to_owned),
         ];
         let content = contents.into_iter().flatten().next();
-        let Some(name) = &given.name else {
+        let Some(name) = given.name.as_ref().filter(|name| !name.eq_ignore_ascii_case("none")) else {
             return content.iter().for_each(|_| self.error("cloud_provider", "a cloud's settings need its `name`"));
         };
         if !name.starts_with("external") {
@@ -31,7 +28,7 @@ impl Reader {
         }
         self.shared.kubelet_flags.or_insert("cloud-provider", "external");
         self.shared.cluster.controller_manager.extra_args.or_insert("cloud-provider", "external");
-        self.shared.node_files.extend(content.map(|content| (FILE.into(), SecretText(content))));
+        self.shared.node_files.extend(content.map(|content| (CLOUD_CONFIG.into(), SecretText(content))));
     }
 }
 

@@ -61,6 +61,7 @@ impl Reader {
         self.kube_proxy(services.kube_proxy.common("services.kubeproxy"));
         self.cloud(&file.cloud_provider);
         self.dns(file);
+        self.check_ranges(machines);
         if file.system_images.keys().any(|key| !["etcd", "coredns"].contains(&key.as_str())) {
             self.ignored.insert("system_images".into());
         }
@@ -88,7 +89,13 @@ impl Reader {
         match file.network.plugin.as_deref() {
             Some("builtin") => self.shared.kadm.pod_network = Some(PodNetwork::Builtin),
             Some("none") | None => {}
-            Some(_) => drop(self.ignored.insert("network.plugin".into())),
+            Some(plugin) => self.warn(
+                "network.plugin",
+                format!(
+                    "kadm does not install {plugin}, so the cluster will have no pod network and its nodes will stay NotReady; \
+                     list its manifest in addons_include and write `plugin: none`, or write `plugin: builtin`"
+                ),
+            ),
         }
     }
 

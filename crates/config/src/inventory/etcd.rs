@@ -97,8 +97,11 @@ impl Reader {
             snapshots.interval = GoDuration(Duration::ZERO);
         }
         if given.backups.as_ref().is_some_and(|backups| backups.s3.is_some()) {
-            let message = format!("kadm uploads nothing; copy {} from a master yourself", layout::SNAPSHOT_DIR);
-            self.warn("services.etcd.backup_config.s3backupconfig", message);
+            let message = format!(
+                "kadm uploads nothing; remove this key, and copy {} from a master yourself",
+                layout::SNAPSHOT_DIR
+            );
+            self.error("services.etcd.backup_config.s3backupconfig", message);
         }
     }
 }

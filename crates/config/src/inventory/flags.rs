@@ -11,7 +11,8 @@ const ETCD: &str = "services.etcd";
 const PROXY: &str = "services.kubeproxy";
 
 /// Flags that other parts of the cluster must agree with, and how to say it instead.
-const OWNED: [(&[&str], &str, &str); 6] = [
+const OWNED: [(&[&str], &str, &str); 7] = [
+    (&[ETCD], "data-dir", "use prefix_path, or mount a disk at /var/lib/etcd"),
     (&[API], "secure-port", "an inventory's masters serve on 6443"),
     (&[API, MANAGER], "service-cluster-ip-range", "use the key service_cluster_ip_range"),
     (&[MANAGER], "cluster-cidr", "use the key cluster_cidr"),
@@ -67,6 +68,9 @@ const REMOVED: [(&[&str], &str, &str); 22] = [
     ),
 ];
 
+/// Of those, the ones that nobody may take to be in force.
+const PROTECTIVE: [&str; 3] = ["admission-control", "allow-privileged", "experimental-encryption-provider-config"];
+
 fn replacement(service: &str, flag: &str, value: &str) -> Option<&'static str> {
     if flag == "cloud-provider" && service != ETCD && (value != "external" || service == API) {
         return Some("set cloud_provider.name, and run your cloud's controller manager as an add-on");
@@ -108,10 +112,21 @@ impl Reader {
             let value = if name == "feature-gates" { &self.known_gates(&path, value) } else { value };
             match replacement(service.path, name, value) {
                 None if value.is_empty() => {}
+                Some(advice)
+                    if PROTECTIVE.contains(&name.as_str()) && !(name == "allow-privileged" && value == "true") =>
+                {
+                    self.error(
+                        &path,
+                        format!("Kubernetes has removed this setting, so it would protect nothing; {advice}"),
+                    )
+                }
                 Some(advice) => {
                     self.warn(&path, format!("Kubernetes has removed this setting, so it is left out; {advice}"))
                 }
-                None => flags.0.extend(self.parse(&path, name).map(|name| Argument { name, value: value.clone() })),
+                None => {
+                    let pair = self.parse(&path, name).zip(self.own_path(service, &path, name, value));
+                    flags.0.extend(pair.map(|(name, value)| Argument { name, value }));
+                }
             }
         }
         flags

@@ -26,6 +26,8 @@ pub struct Machine {
     pub roles: Vec<Role>,
     pub labels: BTreeMap<String, String>,
     pub taints: Vec<Taint>,
+    /// The key that gives the internal address, and its line.
+    pub(super) address_key: (String, crate::At),
 }
 
 impl Machine {
@@ -147,7 +149,9 @@ impl Reader {
             seen.push(identity);
             is_new
         });
-        Some(Machine { name, address: entry.address.clone(), internal_address, roles, labels, taints })
+        let key = format!("{path}.{}", if entry.internal_address.is_some() { "internal_address" } else { "address" });
+        let address_key = (key.clone(), self.line(&key));
+        Some(Machine { address_key, name, address: entry.address.clone(), internal_address, roles, labels, taints })
     }
 
     fn count_roles(&mut self, file: &File) {

@@ -11,6 +11,8 @@ mod format;
 mod kube_proxy;
 mod machines;
 mod order;
+mod paths;
+mod ranges;
 mod service;
 mod sieve;
 
@@ -126,6 +128,7 @@ impl Reader {
         sieve::sift(&mut tree, "", &mut self.ignored);
         let clean = self.found.check(&tree, &File::shape(), "", ApiVersion::V1beta4).unwrap_or(Map::new().into());
         self.tree = Some(tree);
+        self.found.errors.extend(self.found.unknown.extract_if(.., |it| sieve::asks_for_protection(it)));
         self.stop_on_errors()?;
         serde_json::from_value(clean).map_err(|_| self.problem("", "this is not an inventory").into())
     }
@@ -139,13 +142,28 @@ impl Reader {
     }
 
     fn input(&self) -> Input {
-        let line = |field: &str| match field {
-            "networking.podSubnet" => self.line("services.kube-controller.cluster_cidr"),
-            "networking.serviceSubnet" => self.line("services.kube-api.service_cluster_ip_range"),
-            "etcd.external" => self.line("services.etcd.external_urls"),
-            "dnsAddress" => self.line("services.kubelet.cluster_dns_server"),
-            _ => At::Nowhere,
-        };
+        let services = ["kube-api", "kube-controller"].map(|it| format!("services.{it}.service_cluster_ip_range"));
+        let keys = [
+            ("networking.podSubnet", "services.kube-controller.cluster_cidr"),
+            (
+                "networking.serviceSubnet",
+                services.iter().find(|key| self.own_line(key).is_some()).unwrap_or(&services[0]),
+            ),
+            ("etcd.external", "services.etcd.external_urls"),
+            ("etcd.local.extraArgs", "services.etcd.extra_args"),
+            ("apiServer.extraArgs", "services.kube-api.extra_args"),
+            ("apiServer.extraVolumes", "services.kube-api.extra_binds"),
+            ("controllerManager.extraArgs", "services.kube-controller.extra_args"),
+            ("controllerManager.extraVolumes", "services.kube-controller.extra_binds"),
+            ("scheduler.extraArgs", "services.scheduler.extra_args"),
+            ("scheduler.extraVolumes", "services.scheduler.extra_binds"),
+            ("nodeRegistration.kubeletExtraArgs", "services.kubelet.extra_args"),
+            ("dnsAddress", "services.kubelet.cluster_dns_server"),
+            ("kubernetesVersion", "kubernetes_version"),
+            ("podNetwork", "network.plugin"),
+            ("registries", "private_registries"),
+            ("nodeLabels", "nodes"),
+        ];
         let Shared { cluster, kadm, kubelet, proxy, .. } = &self.shared;
         let documents = [
             Kind::Cluster.document(cluster),
@@ -153,7 +171,9 @@ impl Reader {
             Kind::Kubelet.document(kubelet),
             Kind::Proxy.document(proxy),
         ];
-        Input::of(&self.found.file, documents.iter().map(|document| Tree::from_json(document, "", &line)))
+        let mut input = Input::of(&self.found.file, documents.iter().map(Tree::from_json));
+        input.own_keys = keys.into_iter().map(|(field, key)| (field, (key.into(), self.line(key)))).collect();
+        input
     }
 }
 
@@ -197,6 +217,7 @@ impl Inventory {
             registration.kubelet_extra_args = machine.kubelet_flags(address, &shared.kubelet_flags);
         }
         documents.init.local_api_endpoint.advertise_address = Some(address);
+        documents.own_keys.insert("localAPIEndpoint", machine.address_key.clone());
         let mut files = shared.node_files.clone();
         if machine.has(Role::ControlPlane) {
             files.extend(shared.master_files.clone());

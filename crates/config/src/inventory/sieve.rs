@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use crate::yaml::{Content, Tree};
+use crate::{
+    Problem,
+    yaml::{Content, Tree},
+};
 
 /// A `*` ends a key that may go on in any way, or stands for any one service.
 const MEANINGLESS: [&str; 41] = [
@@ -55,6 +58,30 @@ const MEANINGLESS: [&str; 41] = [
 /// The keys below which empty text is a value.
 const VERBATIM: [&str; 6] =
     ["labels", "custom_config", "policy", "admission_configuration", "configuration", "harvesterCloudProvider"];
+
+/// Parts of the keys that ask for a protection, and of the sections that hold such keys.
+const PROTECTIVE: [&str; 12] = [
+    "admission",
+    "always_pull",
+    "audit",
+    "authentication",
+    "authorization",
+    "backup_config",
+    "encrypt",
+    "rate_limit",
+    "secur",
+    "serving_cert",
+    "network_policy",
+    "hardened",
+];
+
+/// Whether an unknown key, or the one that it was probably meant to be, is one of those or a section above them.
+pub fn asks_for_protection(unknown: &Problem) -> bool {
+    let (meant, key) = (unknown.message.split('`').nth(1).unwrap_or_default(), unknown.field.to_lowercase());
+    ["services", "kube-api", "kubelet", "etcd", "extra_args", "taints"].contains(&meant)
+        || key.ends_with("profile")
+        || PROTECTIVE.iter().any(|part| key.contains(part) || meant.contains(part))
+}
 
 fn is_meaningless(path: &str) -> bool {
     let fits =

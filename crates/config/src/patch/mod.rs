@@ -1,11 +1,15 @@
 //! kubeadm's folder of patches.
 
+mod json;
 mod strategic;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{At, Problem, Problems, yaml};
+use crate::{
+    At, Problem, Problems,
+    yaml::{self, Repeats},
+};
 
 pub const KUBELET: &str = "kubeletconfiguration";
 pub const COREDNS: &str = "corednsdeployment";
@@ -43,7 +47,11 @@ pub struct Patches(Vec<Patch>);
 
 impl Patches {
     /// Reads a folder's files, given as paths and contents. The warnings name the files that are not patches.
-    pub fn parse(mut files: Vec<(String, Vec<u8>)>) -> Result<(Self, Vec<Problem>), Problems> {
+    pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<(Self, Vec<Problem>), Problems> {
+        Self::parse_with(Repeats::Merge, files)
+    }
+
+    pub fn parse_with(repeats: Repeats, mut files: Vec<(String, Vec<u8>)>) -> Result<(Self, Vec<Problem>), Problems> {
         files.sort();
         let (mut patches, mut warnings, mut errors) = (Vec::new(), Vec::new(), Vec::new());
         for (file, bytes) in files {
@@ -71,12 +79,15 @@ impl Patches {
                     continue;
                 }
             };
-            for tree in yaml::read(&file, &bytes).map_err(|problem| errors.push(problem)).unwrap_or_default() {
+            let (trees, repeated) =
+                yaml::read_with(repeats, &file, &bytes).map_err(|problem| errors.push(problem)).unwrap_or_default();
+            warnings.extend(repeated);
+            for tree in trees {
                 let (body, line) = (tree.to_json(), if let At::Line(line) = tree.at { line } else { 1 });
                 let fault = match method {
-                    Method::Json => json_patch::Patch::deserialize(&body)
-                        .err()
-                        .map(|error| format!("this is not a JSON patch: {error}")),
+                    Method::Json => {
+                        json::operations(&body).err().map(|error| format!("this is not a JSON patch: {error}"))
+                    }
                     _ if body.is_object() => None,
                     _ => Some("this patch must be a map; a list of operations needs `+json` in the file's name".into()),
                 };
@@ -101,26 +112,46 @@ impl Patches {
         self.0.iter().rev().find(|patch| patch.target == target).map(|patch| patch.file.as_str())
     }
 
-    pub fn apply(&self, target: &str, mut document: Value) -> Result<Value, Problem> {
-        for patch in self.0.iter().filter(|patch| patch.target == target) {
-            let outcome = match patch.method {
-                Method::Strategic => strategic::merge(&mut document, &patch.body),
-                Method::Merge => {
-                    json_patch::merge(&mut document, &patch.body);
-                    Ok(())
-                }
-                Method::Json => {
-                    json_patch::Patch::deserialize(&patch.body).map_err(|error| error.to_string()).and_then(
-                        |operations| json_patch::patch(&mut document, &operations).map_err(|error| error.to_string()),
-                    )
-                }
-            };
-            let outcome =
-                outcome.and_then(|()| if document.is_object() { Ok(()) } else { Err("it leaves no document".into()) });
-            outcome.map_err(|cause| {
-                Problem::new(&patch.file, At::Line(patch.line), "", format!("cannot patch {target}: {cause}"))
-            })?;
-        }
-        Ok(document)
+    pub fn apply(&self, target: &str, document: Value) -> Result<Value, Problem> {
+        self.apply_checked(target, document, |_| Ok(()))
     }
+
+    /// The same, and the result must pass `check`. The blame goes to the patch that brought the fault in.
+    pub fn apply_checked(
+        &self,
+        target: &str,
+        mut document: Value,
+        check: impl Fn(&Value) -> Result<(), String>,
+    ) -> Result<Value, Problem> {
+        let mut fault: Option<Problem> = None;
+        for patch in self.0.iter().filter(|patch| patch.target == target) {
+            let blame =
+                |cause| Problem::new(&patch.file, At::Line(patch.line), "", format!("cannot patch {target}: {cause}"));
+            match patch.method {
+                Method::Strategic => strategic::merge(&mut document, &patch.body).map_err(blame)?,
+                Method::Merge => json_patch::merge(&mut document, &patch.body),
+                Method::Json => json::apply(&mut document, &patch.body).map_err(blame)?,
+            }
+            if !document.is_object() {
+                return Err(blame("it leaves no document".into()));
+            }
+            fault = check(&document)
+                .err()
+                .map(blame)
+                .map(|new| fault.filter(|old| old.message == new.message).unwrap_or(new));
+        }
+        fault.map_or(Ok(document), Err)
+    }
+}
+
+/// Names the field that keeps `document` from being a `T`, and not its value, which may be a secret.
+pub fn check_type<T: DeserializeOwned>(document: &Value) -> Result<(), String> {
+    serde_path_to_error::deserialize::<_, T>(document).map(drop).map_err(|error| {
+        let cause = error.inner().to_string();
+        match cause.rsplit_once(", expected ") {
+            Some((_, "a string")) => format!("{} must be text; put it in quotes", error.path()),
+            Some((_, expected)) => format!("{} must be {expected}", error.path()),
+            None => format!("{}: {cause}", error.path()),
+        }
+    })
 }

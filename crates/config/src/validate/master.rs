@@ -1,9 +1,9 @@
 //! The rules that need a master's address and its release.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, path::Path};
 
 use super::Report;
-use crate::{Documents, Kind, Master, release::Gate};
+use crate::{Documents, Kind, Master, layout::MANIFEST_DIR, release::Gate};
 
 pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
     let mut report = Report::new(documents);
@@ -47,6 +47,7 @@ pub fn master<'a>(documents: &'a Documents, master: &Master) -> Report<'a> {
     if master.cluster.is_hardened() && crate::supplies::has_own_pod_security(&master.node.supplies.files) {
         report.warn(Kind::Kadm, "profile", "your own Pod Security settings stand, in place of the profile's");
     }
+    report.manifest_folder(master);
     if master.cluster.kadm.self_host {
         report.self_hosting(master);
     }
@@ -75,7 +76,9 @@ impl Report<'_> {
             );
             self.error(Kind::Init, path, message);
         }
-        for (name, ranges) in [("Service", Some(networking.service_subnet)), ("pod", networking.pod_subnet)] {
+        // An inventory is checked for all of its nodes at once.
+        let named = [("Service", Some(networking.service_subnet)), ("pod", networking.pod_subnet)];
+        for (name, ranges) in named.into_iter().filter(|_| self.documents.placement.is_none()) {
             if let Some(range) = ranges.iter().flat_map(|ranges| ranges.iter()).find(|range| range.contains(&address)) {
                 self.warn(
                     Kind::Init,
@@ -83,6 +86,19 @@ impl Report<'_> {
                     format!("this node's address {address} is inside the {name} range {range}"),
                 );
             }
+        }
+    }
+
+    fn manifest_folder(&mut self, master: &Master) {
+        let flag = master.node.registration.kubelet_extra_args.get("pod-manifest-path");
+        let (kind, path) =
+            flag.map_or((Kind::Kubelet, "staticPodPath"), |_| (Kind::Init, "nodeRegistration.kubeletExtraArgs"));
+        let given = flag.or(master.cluster.kubelet.0["staticPodPath"].as_str());
+        if let Some(folder) = given.filter(|it| Path::new(it) != Path::new(MANIFEST_DIR)) {
+            let message =
+                format!("the kubelet would look in {folder:?}, but the control plane's manifests go to {MANIFEST_DIR}");
+            // Callers of kubeadm move the files there themselves, between its phases.
+            if master.cluster.kadm.agent { self.error(kind, path, message) } else { self.warn(kind, path, message) }
         }
     }
 

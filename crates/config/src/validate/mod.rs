@@ -8,7 +8,7 @@ use ipnet::IpNet;
 pub use master::master;
 
 use crate::{
-    DnsName, Documents, Endpoint, Kind, Problem, check_labels,
+    DnsName, Documents, Endpoint, Kind, Problem, Subnets, check_labels,
     documents::{Arguments, NodeRegistration},
     problem::suggestion,
     release::Gate,
@@ -75,28 +75,21 @@ impl<'a> Report<'a> {
                 let message = format!("{range} overlaps the Service range {other}; choose ranges that do not");
                 self.error(Kind::Cluster, "networking.podSubnet", message);
             }
-            if arguments_are_sound {
-                let dual_stack = pods.is_some_and(|pods| pods.secondary.is_some());
-                self.node_mask(range, dual_stack, &cluster.controller_manager.extra_args);
+            if let Some(pods) = pods.filter(|_| arguments_are_sound) {
+                self.node_ranges(pods, range, &cluster.controller_manager.extra_args);
             }
         }
     }
 
-    fn node_mask(&mut self, range: IpNet, dual_stack: bool, arguments: &Arguments) {
-        if arguments.get("allocate-node-cidrs") == Some("false") {
-            return;
-        }
-        let (own_flag, default) =
-            if range.addr().is_ipv4() { ("node-cidr-mask-size-ipv4", 24) } else { ("node-cidr-mask-size-ipv6", 64) };
-        let flag = if dual_stack || arguments.get(own_flag).is_some() { own_flag } else { "node-cidr-mask-size" };
+    fn node_ranges(&mut self, pods: Subnets, range: IpNet, arguments: &Arguments) {
+        let Some((flag, mask)) = node_mask(pods, range, arguments) else { return };
         let prefix = range.prefix_len();
         let fits = prefix..=range.max_prefix_len().min(prefix + 16);
-        let mask = arguments.get(flag).map_or(Some(default), |text| text.parse().ok());
         if !mask.is_some_and(|mask| fits.contains(&mask)) {
             let message = format!(
                 "{range} cannot be split into a /{} for each node; use another range, or set `{flag}` in \
                  controllerManager.extraArgs to a number from {} to {}",
-                arguments.get(flag).map_or(default.to_string(), str::to_owned),
+                arguments.get(flag).map_or(mask.unwrap_or_default().to_string(), str::to_owned),
                 fits.start(),
                 fits.end()
             );
@@ -127,7 +120,11 @@ impl<'a> Report<'a> {
                 schemes.contains(&scheme) && rest.trim_end_matches('/').parse::<Endpoint>().is_ok()
             });
             if !valid {
-                let message = format!("{url:?} must be a URL like https://10.0.0.5:2379");
+                let message = match url.contains('@') {
+                    true => "this holds a login, which the API server cannot use; write it like https://10.0.0.5:2379"
+                        .into(),
+                    false => format!("{url:?} must be a URL like https://10.0.0.5:2379"),
+                };
                 self.error(Kind::Cluster, &format!("etcd.external.{field}[{index}]"), message);
             }
         }
@@ -145,7 +142,11 @@ impl<'a> Report<'a> {
             }
         }
         if leaf > ca {
-            self.warn(Kind::Cluster, "certificateValidityPeriod", format!("{leaf} is longer than the CAs' {ca}"));
+            self.warn(
+                Kind::Cluster,
+                "certificateValidityPeriod",
+                format!("{leaf} is longer than the CAs' {ca}, and certificates end with their CA"),
+            );
         }
     }
 
@@ -201,6 +202,15 @@ impl<'a> Report<'a> {
                 "hostname-override" if !argument.value.is_empty() => argument.value.parse::<DnsName>().map(drop),
                 _ => Ok(()),
             };
+            let is_other =
+                |name: &&DnsName| !argument.value.is_empty() && !argument.value.eq_ignore_ascii_case(name.as_str());
+            if let Some(name) =
+                registration.name.as_ref().filter(is_other).filter(|_| argument.name.as_str() == "hostname-override")
+            {
+                let message =
+                    format!("the node's name is {name}, so its kubelet cannot register as {}", argument.value);
+                self.warn(kind, &format!("nodeRegistration.kubeletExtraArgs[{index}]"), message);
+            }
             if let Err(error) = checked {
                 self.error(kind, &format!("nodeRegistration.kubeletExtraArgs[{index}]"), error.0);
             }
@@ -298,6 +308,15 @@ impl<'a> Report<'a> {
             (None, _) => {}
         }
     }
+}
+
+/// The flag that sets the size of each node's part of `range`, and that size if it is a number. None if nodes get none.
+pub fn node_mask(pods: Subnets, range: IpNet, arguments: &Arguments) -> Option<(&'static str, Option<u8>)> {
+    let (own, default) =
+        if range.addr().is_ipv4() { ("node-cidr-mask-size-ipv4", 24) } else { ("node-cidr-mask-size-ipv6", 64) };
+    let flag = if pods.secondary.is_some() || arguments.get(own).is_some() { own } else { "node-cidr-mask-size" };
+    (arguments.get("allocate-node-cidrs") != Some("false"))
+        .then(|| (flag, arguments.get(flag).map_or(Some(default), |text| text.parse().ok())))
 }
 
 fn overlap(a: IpNet, b: IpNet) -> bool {

@@ -138,6 +138,10 @@ fn cri_socket(text: &str) -> Result<String, Invalid> {
 }
 
 fn flag_name(text: &str) -> Result<String, Invalid> {
+    // What follows is the flag's value, which may be a secret.
+    if let Some((name, _)) = text.split_once(['=', ' ', ':']) {
+        return invalid(format!("the flag {name:?} has its value in its name; give the two apart"));
+    }
     if text.starts_with('-') {
         return invalid(format!("write the flag {text:?} without its dashes"));
     }

@@ -6,7 +6,7 @@ mod scalar;
 mod write;
 
 pub use encoding::{MAX_BYTES, decode};
-pub use read::read;
+pub use read::{Repeats, read, read_with};
 use serde_json::Value;
 pub use write::{write, write_all};
 
@@ -72,22 +72,21 @@ impl Tree {
         if let Content::Scalar { text, .. } = &self.content { Some(text) } else { None }
     }
 
-    /// The tree of a document that kadm has made. `place` says where the value at a dotted path came from.
-    pub(crate) fn from_json(value: &Value, path: &str, place: &impl Fn(&str) -> At) -> Self {
+    /// The tree of a document that kadm has made.
+    pub(crate) fn from_json(value: &Value) -> Self {
+        let entry = |(key, value): (&String, &Value)| Entry {
+            key: key.clone(),
+            at: At::Nowhere,
+            value: Self::from_json(value),
+        };
         let content = match value {
             Value::Null => Content::Null,
             Value::String(text) => Content::Scalar { text: text.clone(), plain: false },
             Value::Bool(_) | Value::Number(_) => Content::Scalar { text: value.to_string(), plain: true },
-            Value::Array(items) => Content::List(items.iter().map(|item| Self::from_json(item, path, place)).collect()),
-            Value::Object(fields) => {
-                let entry = |(key, value): (&String, &Value)| {
-                    let value = Self::from_json(value, format!("{path}.{key}").trim_start_matches('.'), place);
-                    Entry { key: key.clone(), at: value.at, value }
-                };
-                Content::Map(fields.iter().map(entry).collect())
-            }
+            Value::Array(items) => Content::List(items.iter().map(Self::from_json).collect()),
+            Value::Object(fields) => Content::Map(fields.iter().map(entry).collect()),
         };
-        Self { at: place(path), content }
+        Self { at: At::Nowhere, content }
     }
 
     pub fn to_json(&self) -> Value {

@@ -1,6 +1,6 @@
 //! Builds trees from the parser's events, within limits.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 
@@ -15,8 +15,23 @@ const NOT_A_COMMENT: &str = "`//` does not start a comment; use `#`";
 
 /// Reads every document of a file but the empty ones. Errors never quote the file, which may hold secrets.
 pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
+    read_with(Repeats::Merge, file, bytes).map(|(trees, _)| trees)
+}
+
+/// What becomes of a key that a map has twice.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Repeats {
+    /// Both count, and it is an error if they conflict.
+    #[default]
+    Merge,
+    /// As in kubeadm, with a warning.
+    LastWins,
+}
+
+/// The same, with the warnings.
+pub fn read_with(repeats: Repeats, file: &str, bytes: &[u8]) -> Result<(Vec<Tree>, Vec<Problem>), Problem> {
     let text = decode(file, bytes)?;
-    let mut builder = Builder::default();
+    let mut builder = Builder { repeats, ..Builder::default() };
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| {
             let (at, message) = explain(error.kind(), error.marker().line(), &text);
@@ -26,7 +41,10 @@ pub fn read(file: &str, bytes: &[u8]) -> Result<Vec<Tree>, Problem> {
             .take(event, At::Line(span.start.line()))
             .map_err(|(at, message)| Problem::new(file, at, "", message))?;
     }
-    Ok(builder.documents)
+    Ok((
+        builder.documents,
+        builder.warnings.into_iter().map(|(at, message)| Problem::new(file, at, "", message)).collect(),
+    ))
 }
 
 type Fault = (At, String);
@@ -78,6 +96,8 @@ struct Builder {
     open: Vec<Open>,
     anchors: HashMap<usize, Tree>,
     copied: usize,
+    repeats: Repeats,
+    warnings: Vec<Fault>,
 }
 
 impl Builder {
@@ -97,7 +117,7 @@ impl Builder {
             Event::SequenceEnd | Event::MappingEnd => {
                 let Some(open) = self.open.pop() else { return Ok(()) };
                 let content =
-                    if open.is_map { Content::Map(entries(open.children)?) } else { Content::List(open.children) };
+                    if open.is_map { Content::Map(self.entries(open.children)?) } else { Content::List(open.children) };
                 self.close(Tree { at: open.at, content }, open.anchor)
             }
             Event::Alias(anchor) => {
@@ -112,6 +132,54 @@ impl Builder {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Pairs keys with values and folds in `<<` merges, which never override a key that is written out.
+    fn entries(&mut self, children: Vec<Tree>) -> Result<Vec<Entry>, Fault> {
+        let (own, merged) = pairs(children)?;
+        let mut own = self.once_each(own)?;
+        if !merged.is_empty() {
+            let mut seen: HashSet<_> = own.iter().map(|entry| entry.key.clone()).collect();
+            own.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        }
+        Ok(own)
+    }
+
+    fn once_each(&mut self, entries: Vec<Entry>) -> Result<Vec<Entry>, Fault> {
+        let (mut own, mut places, mut grown) =
+            (Vec::<Entry>::with_capacity(entries.len()), HashMap::new(), BTreeSet::new());
+        for entry in entries {
+            let place = *places.entry(entry.key.clone()).or_insert(own.len());
+            let Some(first) = own.get_mut(place) else {
+                own.push(entry);
+                continue;
+            };
+            let twice = format!("`{}` is given twice", entry.key);
+            match (&mut first.value.content, entry.value.content) {
+                (earlier, later) if self.repeats == Repeats::LastWins => {
+                    *earlier = later;
+                    self.warnings.push((entry.at, format!("{twice}, and only the last counts")));
+                }
+                (Content::Map(earlier), Content::Map(later)) => {
+                    earlier.extend(later);
+                    grown.insert(place);
+                }
+                (earlier @ Content::Null, later) => *earlier = later,
+                (_, Content::Null) => {}
+                (_, content) => {
+                    if first.value.to_json() != (Tree { at: entry.at, content }).to_json() {
+                        let advice = "remove one, or put `---` between two documents";
+                        return Err((entry.at, format!("{twice}, with values that conflict; {advice}")));
+                    }
+                }
+            }
+        }
+        for place in grown {
+            if let Content::Map(entries) = &mut own[place].value.content {
+                *entries = self.once_each(std::mem::take(entries))?;
+            }
+        }
+        Ok(own)
     }
 
     fn start(&mut self, open: Open) -> Result<(), Fault> {
@@ -153,9 +221,9 @@ fn measure(tree: &Tree) -> (usize, usize) {
     children.map(measure).fold((own, 0), |(weight, depth), child| (weight + child.0, depth.max(child.1 + 1)))
 }
 
-/// Pairs keys with values and folds in `<<` merges, which never override a key that is written out.
-fn entries(children: Vec<Tree>) -> Result<Vec<Entry>, Fault> {
-    let (mut own, mut merged, mut seen) = (Vec::with_capacity(children.len() / 2), Vec::new(), HashSet::new());
+/// The entries that are written out, and those that `<<` brings.
+fn pairs(children: Vec<Tree>) -> Result<(Vec<Entry>, Vec<Entry>), Fault> {
+    let (mut own, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         let Content::Scalar { text, plain } = key.content else {
@@ -172,12 +240,9 @@ fn entries(children: Vec<Tree>) -> Result<Vec<Entry>, Fault> {
         } else if plain && text.starts_with("//") && text.contains(' ') {
             // Inside braces, such a comment would join the next key and so drop that field.
             return Err((key.at, NOT_A_COMMENT.into()));
-        } else if seen.insert(text.clone()) {
-            own.push(Entry { key: text, at: key.at, value });
         } else {
-            return Err((key.at, format!("`{text}` is given twice; remove one, or put `---` between two documents")));
+            own.push(Entry { key: text, at: key.at, value });
         }
     }
-    own.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
-    Ok(own)
+    Ok((own, merged))
 }

@@ -89,7 +89,7 @@ fn json_is_read_however_it_is_laid_out() {
 #[test]
 fn an_ambiguous_file_gets_its_line_and_cause() {
     for (text, line, cause) in [
-        (CLEAN.replace("---\n", ""), 7, "`apiVersion` is given twice"),
+        (CLEAN.replace("---\n", ""), 8, "`kind` is given twice"),
         (CLEAN.replace("  bindPort", "\tbindPort"), 6, "use spaces"),
         (CLEAN.replace("  bindPort", "\u{a0}\u{a0}bindPort"), 6, "no-break space"),
         (CLEAN.replace("kind: Init", "kind:\u{a0}Init"), 2, "no-break space"),

@@ -10,6 +10,7 @@ use kadm_config::{Component, Node};
 use kadm_host::{
     Files,
     cri::{Container, Origin, Runtime, State},
+    load,
     systemd::{self, KUBELET},
 };
 pub use log::{is_passing, telling_lines};
@@ -64,10 +65,10 @@ impl Lookout {
         if now < self.next {
             return Ok(());
         }
-        self.next = now + INTERVAL;
+        self.next = now + load::stretched(INTERVAL).min(SLOW_INTERVAL);
         let containers = match self.runtime.control_plane().await {
             Ok(containers) => containers,
-            Err(_) if self.runtime_seen.elapsed() < RUNTIME_PATIENCE => return Ok(()),
+            Err(_) if self.runtime_seen.elapsed() < load::stretched(RUNTIME_PATIENCE) => return Ok(()),
             Err(error) => return Err(Error::new(Kind::Component, &error).remedy(runtime_remedy(&error))),
         };
         self.runtime_seen = now;
@@ -104,7 +105,7 @@ impl Lookout {
             self.exits.push(container.clone());
             let lines = telling_lines(&exit.log);
             let count = self.exits.iter().filter(|exited| exited.component == component).count();
-            if (exit.code != 0 && !log::is_passing(&lines)) || count >= PASSING_EXITS {
+            if (exit.code != 0 && !log::is_passing(&lines)) || (count >= PASSING_EXITS && !load::is_starved()) {
                 let remedy = log::remedy(&Files::default(), pod, &lines);
                 return Err(Error::new(Kind::Component, format!("{component} exited with status {}", exit.code))
                     .details(lines)
@@ -166,6 +167,8 @@ pub fn runtime_remedy(error: &kadm_host::Error) -> &'static str {
         kadm_host::Error::CriDisabled { .. } => {
             "remove \"cri\" from disabled_plugins in /etc/containerd/config.toml, then `systemctl restart containerd`"
         }
-        _ => "start the runtime (`systemctl start containerd`), or name its socket with --cri-socket",
+        _ => {
+            "start the runtime (`systemctl start containerd`), or give `kadm init` or `kadm join` its socket with --cri-socket"
+        }
     }
 }

@@ -20,8 +20,14 @@ pub struct Args {
 impl Args {
     pub fn parse(persona: Persona, words: Vec<OsString>) -> std::result::Result<Self, clap::Error> {
         let command = if words == ["agent"] { super::tree::agent_alone(persona) } else { super::command(persona) };
+        let fault = pasting_fault(&words);
+        let explain = |error: clap::Error| match fault.filter(|_| error.use_stderr()) {
+            Some(message) => clap::Error::raw(error.kind(), message),
+            None => error,
+        };
         let words = subcommands_first(&command, words);
-        let mut matches = command.no_binary_name(true).bin_name(persona.name()).try_get_matches_from(words)?;
+        let mut matches =
+            command.no_binary_name(true).bin_name(persona.name()).try_get_matches_from(words).map_err(explain)?;
         let mut path = Vec::new();
         while let Some((name, inner)) = matches.remove_subcommand() {
             path.push(name);
@@ -59,6 +65,26 @@ impl Args {
         let items = self.matches.try_get_many::<String>(name).ok().flatten().into_iter().flatten();
         items.map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect()
     }
+}
+
+/// What a web page or a word processor has made of a command line, and a terminal does not show.
+fn pasting_fault(words: &[OsString]) -> Option<String> {
+    let named = |c| match c {
+        '\u{a0}' | '\u{2007}' | '\u{202f}' => Some("a no-break space"),
+        '\u{200b}' | '\u{2060}' | '\u{feff}' => Some("an invisible character"),
+        '\r' => Some("a carriage return"),
+        _ => None,
+    };
+    words.iter().enumerate().find_map(|(index, word)| {
+        let word = word.to_string_lossy();
+        let dash = word
+            .chars()
+            .next()
+            .filter(|c| ('\u{2010}'..='\u{2015}').contains(c))
+            .map(|c| (c, "a dash in place of hyphens"));
+        let (c, what) = word.chars().find_map(|c| Some((c, named(c)?))).or(dash)?;
+        Some(format!("argument {} holds {what} (U+{:04X}); type that part of the line again\n", index + 1, c as u32))
+    })
 }
 
 /// kubeadm takes a flag anywhere, even before the subcommand that it belongs to. This moves each flag to the end.

@@ -39,6 +39,7 @@ pub static FLAGS: &[Flag] = flags! {
         Init "localAPIEndpoint.bindPort", Join "controlPlane.localAPIEndpoint.bindPort";
     "apiserver-cert-extra-sans" List("NAME") "More names and addresses for the API server's certificate", Cluster "apiServer.certSANs";
     "assets" One("DIR") "A folder of manifests to create, or one that `kadm render` wrote, to boot from";
+    "backup" One("FILE") "First write a backup with the cluster's keys, from which `etcd restore` can rebuild it";
     "break-quorum" Switch "Reset this master even if the others then have no quorum";
     "cert-dir" One("DIR") "The folder of the PKI [default: /etc/kubernetes/pki]", Cluster "certificatesDir", Reset "certificatesDir";
     "certificate-key" One("KEY") "The key that protects the keys that masters share", Init "certificateKey", Join "controlPlane.certificateKey";
@@ -71,6 +72,7 @@ pub static FLAGS: &[Flag] = flags! {
     "kubeconfig" One("FILE") "The kubeconfig to reach the cluster with [default: /etc/kubernetes/admin.conf]";
     "kubeconfig-dir" One("DIR") "Where the kubeconfigs go [default: /etc/kubernetes]";
     "kubernetes-version" One("VERSION") "The control plane's version [default: the installed kubelet's]", Cluster "kubernetesVersion";
+    "lost" List("NAME") "The other etcd members that do not answer and are lost for good, by name or address";
     "new-config" One("FILE") "Where to write the result [default: standard output]";
     "no-self-host" Switch "End with static pods";
     "node" One("NAME") "The inventory's node, by its name or address [default: the one with this machine's address]";

@@ -75,7 +75,7 @@ fn join() -> Command {
 
 fn reset() -> Command {
     let lists: Vec<_> =
-        phases::RESET.iter().flat_map(|step| step.flags).copied().chain(["config output skip-phases"]).collect();
+        phases::RESET.iter().flat_map(|step| step.flags).copied().chain(["backup config output skip-phases"]).collect();
     leaf("reset", "Take this node out, and remove what kadm made", &lists)
         .subcommand(phase_tree(phases::RESET, |command| command))
 }
@@ -112,8 +112,8 @@ fn upgrade() -> Command {
 }
 
 fn etcd() -> Command {
-    let file = || Arg::new("file").value_name("FILE").required(true).help("The snapshot's file");
-    let restore = "apiserver-advertise-address cri-socket dry-run force ignore-preflight-errors node-name output";
+    let file = || Arg::new("file").value_name("FILE").required(true).help("The snapshot's file, or - for a pipe");
+    let restore = "apiserver-advertise-address cri-socket dry-run force ignore-preflight-errors lost node-name output";
     let commands = [
         leaf("snapshot", "Write a verified snapshot of the cluster's data", &["dry-run output with-keys"]).arg(file()),
         leaf("restore", "Take the cluster back to a snapshot, with this machine as its only master", &[restore])
@@ -202,6 +202,7 @@ fn agent() -> Command {
             &["dry-run output"],
         ),
         leaf("resume", "End a pause", &["dry-run output"]),
+        leaf("prepare", "Do what must come before the kubelet starts; the agent's unit runs this", &[]).hide(true),
     ])
 }
 

@@ -1,8 +1,10 @@
 //! `certs` and `kubeconfig user`.
 
 use kadm_certs::UserCredential;
+use kadm_components::certificates::Ca;
 use kadm_components::certificates::name_of;
 use kadm_config::{GoDuration, Master, layout};
+use kadm_engine::keystore::StoredCa;
 use kadm_engine::{
     Error, Result,
     expiry::{Expiry, expiries},
@@ -114,6 +116,14 @@ pub async fn user(session: &mut Session) -> Result<()> {
             validity: validity.unwrap_or(master.cluster.config.certificate_validity).0,
         },
     };
+    if let UserCredential::Certificate { validity, .. } = &credential
+        && let Some(ca) = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?.signer
+        && now().checked_add(*validity).ok().is_none_or(|end| end > ca.certificate.not_after)
+    {
+        session
+            .run
+            .warn(format!("the certificate ends sooner than asked, with its CA, at {}", ca.certificate.not_after));
+    }
     session.console.print(&kadm_certs::user_kubeconfig(files, &master, &name, credential, now())?.to_yaml());
     Ok(())
 }

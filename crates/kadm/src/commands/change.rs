@@ -23,7 +23,7 @@ pub struct Subject {
     /// With what is this node's own business, such as its cgroup driver, as this node has it.
     pub stored: Cluster,
     /// False for a node that only kubeadm has touched.
-    is_recorded: bool,
+    pub is_recorded: bool,
 }
 
 impl Subject {
@@ -53,6 +53,7 @@ impl Subject {
             (None, Some(master)) => Record { finished: true, role: Role::Master(master.into()) },
             (None, None) => {
                 let worker = WorkerRecord {
+                    lost: Vec::new(),
                     cluster: stored.clone(),
                     node: adopt::node(files).await?,
                     proxy_port: None,

@@ -93,6 +93,7 @@ pub async fn run(session: &mut Session) -> Result<Outcome> {
         ["node", "remove"] => node::remove(session).await,
         ["discovery-service"] => kadm_discovery::service::serve(session.args.required("server")?).await,
         ["agent"] => kadm_agent::serve(crate::chores::run).await,
+        ["agent", "prepare"] => crate::chores::before_the_kubelet().await,
         ["agent", verb] => agent::pause(session, verb == "pause").await,
         ["version"] => version::run(session).await,
         ["completion"] => version::completion(session),

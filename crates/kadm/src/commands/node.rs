@@ -31,7 +31,14 @@ pub async fn remove(session: &mut Session) -> Result<()> {
         None => None,
     };
     let mut addresses = node.iter().flat_map(nodes::internal_addresses).collect::<Vec<_>>();
-    let seat = membership::seat_of(&quorum, name.as_ref().map_or(&given, DnsName::as_str), &addresses);
+    // A kubelet can report any address, so a worker's must not pick a master.
+    let has_role = |node: &Value| {
+        [layout::CONTROL_PLANE_LABEL, layout::ETCD_LABEL].iter().any(|it| !node["metadata"]["labels"][it].is_null())
+    };
+    let trusted = if node.as_ref().is_some_and(has_role) { addresses.clone() } else { Vec::new() };
+    let seat = membership::seat_of(&quorum, name.as_ref().map_or(&given, DnsName::as_str), &trusted);
+    let gone: Vec<_> =
+        trusted.into_iter().chain(seat.iter().flat_map(|seat| membership::addresses_of(&seat.member))).collect();
 
     addresses.extend(seat.iter().flat_map(|seat| membership::addresses_of(&seat.member)));
     let mut alive = seat.is_some_and(|seat| seat.answer.is_some() && !seat.member.is_learner);
@@ -43,14 +50,18 @@ pub async fn remove(session: &mut Session) -> Result<()> {
         return Err(Error::input(format!("{given} is alive")).remedy("run `kadm reset` on it, or turn it off first"));
     }
     if node.is_none() && seat.is_none() {
-        run.warn(format!("neither the cluster nor etcd has a node named {given}"));
+        // An earlier removal may have stopped before this.
+        relist(run, &api, master, &[]).await?;
+        return Err(
+            Error::input(format!("neither the cluster nor etcd has a node named {given}")).remedy("see `kadm status`")
+        );
     }
     let work = async {
         if let Some(seat) = seat {
             membership::remove(run, master, &quorum, &seat.member).await?;
         }
         match &name {
-            Some(name) => delist(run, &api, master, name, &addresses).await,
+            Some(name) => delist(run, &api, master, name, &gone).await,
             None => Ok(()),
         }
     };

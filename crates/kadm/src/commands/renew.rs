@@ -37,12 +37,14 @@ pub async fn run(session: &mut Session, name: &str) -> Result<()> {
 /// Renews the leaves that exist, and gives their names. `lenient` passes over those of an external CA.
 pub async fn renew(run: &Run, master: &Master, leaves: Vec<Expiry>, lenient: bool) -> Result<Vec<String>> {
     let (mut plan, mut names) = (Plan::default(), Vec::new());
+    let stock = kadm_pki::KeyStock::new(master.cluster.key_algorithm());
+    stock.reserve(leaves.iter().filter(|leaf| !leaf.is_ca && !leaf.external).count());
     for leaf in leaves.into_iter().filter(|leaf| leaf.ends.is_some() && !leaf.is_ca) {
         if leaf.external && lenient {
             run.warn(format!("{} is left to its external CA", leaf.name));
             continue;
         }
-        plan.0.extend(renewal::renew(&run.files, master, &leaf, now())?.0);
+        plan.0.extend(renewal::renew(&run.files, master, &leaf, &stock.take()?, now())?.0);
         names.push(leaf.name);
     }
     run.apply(plan).await.map(|_| names)

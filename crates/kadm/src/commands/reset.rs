@@ -1,13 +1,17 @@
 //! `reset`.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use kadm_cluster::{Api, Locator, nodes};
-use kadm_config::{Kind, Master, layout};
+use kadm_config::{Kind, Master, Runs, layout};
 use kadm_discovery::directory;
-use kadm_engine::{Error, Result, Run, Step as Change, connect, masters::MasterList, quorum::Quorum, record::Record};
-use kadm_host::{facts, network};
-use kadm_lifecycle::{adopt, membership, reset};
+use kadm_engine::{Error, Result, Run, connect, masters::MasterList, quorum::Quorum, record::Record};
+use kadm_host::{Files, facts, network};
+use kadm_lifecycle::{
+    adopt,
+    backup::{Source, members},
+    membership, reset,
+};
 use serde_json::{Value, json};
 
 use super::this;
@@ -20,6 +24,8 @@ use crate::{
 
 const PEER_DEADLINE: Duration = Duration::from_secs(3);
 const BY_HAND: &str = "if its cluster goes on, run `kadm node remove` for this machine on a master";
+const LAST: &str = "No other master answers, so this is the last one. This deletes the whole cluster for good: its data, \
+                    its snapshots and its keys.";
 const LEFT_ALONE: &str = "Another pod network's files in /etc/cni/net.d, kube-proxy's firewall rules and your own kubeconfigs were left alone.\n";
 
 pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
@@ -58,25 +64,38 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
         Some(peer) => membership::client_urls(peer).await.unwrap_or_default(),
         None => Vec::new(),
     };
+    let folder = reset::etcd_folder(files, record.as_ref());
+    let backup = session.args.text("backup");
+    if let Some(path) = backup {
+        check_backup_path(files, record.as_ref(), path)?;
+    }
     // kubeadm's callers reset all masters at once, and expect no refusal.
     let may_break = session.args.switch("break-quorum").unwrap_or(session.args.persona == Persona::Kubeadm);
     if let Some(master) = master.as_ref().filter(|master| !may_break && master.cluster.local_etcd().is_some())
-        && reset::etcd_data(files, record.as_ref())
-            .0
-            .iter()
-            .any(|step| matches!(step, Change::Absent(data) if files.exists(data)))
+        && folder.as_ref().is_some_and(|folder| files.exists(format!("{folder}/member")))
     {
         membership::check_leaving(files, master, &hints).await?;
+    }
+    if steps.iter().any(|step| step.work == Work::Preflight) {
+        let is_alone = |master: &Master| master.runs != Runs::Etcd || members::on_disk(files, master).len() < 2;
+        let is_last = peer.is_none() && master.as_ref().is_some_and(|it| it.own_etcd().is_some() && is_alone(it));
+        let question = match (is_last, backup) {
+            (false, _) => "This removes the node's pods, its keys, and its etcd data and snapshots. Go on?".into(),
+            (true, None) => format!("{LAST} To keep a copy, answer no and give --backup FILE. Go on?"),
+            (true, Some(path)) => format!("{LAST} A backup goes to {path} first. Go on?"),
+        };
+        super::show::confirm(session, wanted.force == Some(true), "force", &question)?;
+    }
+    if let Some(path) = backup {
+        let own = this::master(session).await?;
+        session.phase("backup", async { Source::find(run, &own).await?.save(run, &own, true, path).await }).await?;
     }
     let mut etcd_data = None;
     for step in &steps {
         match step.work {
-            Work::Preflight => {
-                let question = "This removes the node's pods, its keys and its etcd data. Go on?";
-                super::show::confirm(session, wanted.force == Some(true), "force", question)?;
-            }
+            Work::Preflight => {}
             Work::RemoveEtcdMember => {
-                let data = reset::etcd_data(files, record.as_ref());
+                let data = folder.as_ref().map(|folder| reset::etcd_data(files, folder)).unwrap_or_default();
                 let work = async {
                     reset::stop_agent(run).await?;
                     if let Some(master) = &master {
@@ -105,8 +124,26 @@ pub async fn run(session: &mut Session, only: Option<Vec<Step>>) -> Result<()> {
             }
         }
     }
-    session.conclude(if cleans_up { LEFT_ALONE } else { "" }, json!({}));
+    let mut text = String::from(if cleans_up { LEFT_ALONE } else { "" });
+    if cleans_up && files.list(layout::SNAPSHOT_DIR).is_ok_and(|left| !left.is_empty()) {
+        text += &format!("{} still has files of your own, or of another cluster.\n", layout::SNAPSHOT_DIR);
+    }
+    text.extend(backup.map(|path| format!("{path} holds the cluster's data and its private keys; keep it safe.\n")));
+    session.conclude(&text, json!({"backup": backup}));
     Ok(())
+}
+
+fn check_backup_path(files: &Files, record: Option<&Record>, path: &str) -> Result<()> {
+    if path == super::etcd::PIPE {
+        return Err(Error::input("--backup needs a file, which is read back before anything is deleted")
+            .remedy("name one, or run `kadm etcd snapshot --with-keys -` first"));
+    }
+    if reset::would_remove(files, record, Path::new(path)) {
+        return Err(
+            Error::input(format!("{path} is in a folder that the reset cleans")).remedy("choose another folder")
+        );
+    }
+    super::etcd::check_is_free(files, path)
 }
 
 /// This machine as a master, if it is one. A cluster that is broken is the usual reason for a reset, so nothing fails here.

@@ -54,6 +54,7 @@ fn text(report: &Report) -> String {
             let (members, spare) = (etcd.members.join(", "), etcd.tolerated_failures);
             format!("etcd {}: {health}, leader {leader}, members {members}; {spare} more may fail\n", etcd.version)
         }
+        None if etcd.healthy => format!("etcd {}: healthy, endpoints {}\n", etcd.version, etcd.members.join(", ")),
         None => "etcd: not healthy\n".into(),
     }));
     parts.extend(report.nodes.as_ref().map(|nodes| {

@@ -1,9 +1,11 @@
 //! The commands that need no node, run as a user would run them. OpenSSL makes the inputs and judges the results.
 #![cfg(test)]
 
+mod inputs;
 mod interface;
 mod pki;
 mod plan;
+mod remedies;
 mod stored;
 
 use std::{path::Path, process::Command};
@@ -24,13 +26,19 @@ impl Scratch {
         scratch
     }
 
+    fn write(&self, name: &str, text: &str) {
+        let path = self.0.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, text)).unwrap();
+    }
+
     fn run(&self, script: &str) -> (i32, String, String) {
+        assert!(!script.contains("! ") && !script.contains("&&"), "bash would pass over a failure in: {script}");
         let folder = Path::new(env!("CARGO_BIN_EXE_kadm")).parent().unwrap().display();
         let prelude = format!(
             "PATH={folder}:$PATH; P=r/etc/kubernetes/pki; certs() {{ kadm phase certs --root r --config c.yaml \"$@\"; }}"
         );
         let output = Command::new("bash")
-            .args(["-ec", &format!("{prelude}\n{script}")])
+            .args(["-o", "pipefail", "-ec", &format!("{prelude}\n{script}")])
             .current_dir(self.0.path())
             .output()
             .unwrap();

@@ -66,7 +66,7 @@ fn each_mix_of_roles_gets_its_processes_taints_and_place_in_the_order() {
 #[test]
 fn flags_merge_in_order_and_admission_plugins_do_not_repeat() {
     let services = "services:\n  kube-api:\n    always_pull_images: true\n    service_node_port_range: 1-9\n    \
-                    pod_security_policy: true\n    extra_args_array: {api-audiences: [a, b]}\n    extra_args:\n      \
+                    extra_args_array: {api-audiences: [a, b]}\n    extra_args:\n      \
                     enable-admission-plugins: AlwaysPullImages,NodeRestriction,PodNodeSelector,PodPreset\n      \
                     service-node-port-range: 2-8\n      allow-privileged: false\n      insecure-port: 0\n      profiling: true\n      \
                     feature-gates: RemoveSelfLink=false,A=true\n      audit-log-path: /var/log/own/audit.log\n";
@@ -85,13 +85,7 @@ fn flags_merge_in_order_and_admission_plugins_do_not_repeat() {
         assert_eq!(flag(server, name), values, "{name}");
     }
     assert!(server["mounts"].to_string().contains("\"/var/log/own\""));
-    for words in [
-        "i.yml:8: services.kube-api.pod_security_policy",
-        "Pod Security admission",
-        "PodPreset",
-        "insecure-port",
-        "own `profiling`",
-    ] {
+    for words in ["PodPreset", "insecure-port", "own `profiling`"] {
         assert!(warnings.contains(words), "{words} is not in: {warnings}");
     }
 }

@@ -51,7 +51,7 @@ fn the_state_of_each_node() {
         }
         for component in Component::CONTROL_PLANE {
             let good = KnownGood::load(&master, component).unwrap().unwrap();
-            assert_kept(&text(&master, &KnownGood::path(component)), &good, component.name());
+            assert_kept(&text(&master, &KnownGood::paths(component)[0]), &good, component.name());
             assert!(manifest::at(&master, component, &component.parked_path()).unwrap().is_some());
         }
     }

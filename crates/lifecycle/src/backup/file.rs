@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom, Write},
 };
 
 use aws_lc_rs::digest::{Context, SHA256, SHA256_OUTPUT_LEN, digest};
@@ -39,19 +39,56 @@ pub struct Backup {
     pub holds_ca: Option<bool>,
 }
 
-pub fn pack(out: &mut File, database: &mut File, kit: &Kit) -> io::Result<()> {
-    let (mut archive, text) = (Builder::new(out), stored::encode(kit));
-    let sum = hex(digest(&SHA256, text.as_bytes()).as_ref());
-    let mut add = |name: &str, size: u64, content: &mut dyn Read| {
-        let mut header = Header::new_ustar();
-        header.set_mode(0o600);
-        header.set_size(size);
-        archive.append_data(&mut header, name, content)
-    };
-    add(DATABASE, database.metadata()?.len(), database)?;
-    add(KIT, text.len() as u64, &mut text.as_bytes())?;
-    add(KIT_DIGEST, sum.len() as u64, &mut sum.as_bytes())?;
-    archive.finish()
+/// Writes a backup as etcd sends it, and checks it on the way.
+pub struct Writer<'a> {
+    out: &'a mut dyn Write,
+    kit: Option<&'a Kit>,
+    /// How much of the database is still to come. None before the first part.
+    left: Option<u64>,
+    hash: Context,
+    sum: Vec<u8>,
+}
+
+fn header(name: &str, size: u64) -> io::Result<Header> {
+    let mut header = Header::new_ustar();
+    header.set_path(name)?;
+    header.set_mode(0o600);
+    header.set_size(size);
+    header.set_cksum();
+    Ok(header)
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(out: &'a mut dyn Write, kit: Option<&'a Kit>) -> Self {
+        Self { out, kit, left: None, hash: Context::new(&SHA256), sum: Vec::new() }
+    }
+
+    pub fn add(&mut self, part: &[u8], remaining: u64) -> io::Result<()> {
+        let left = self.left.unwrap_or(part.len() as u64 + remaining);
+        if self.left.is_none() && self.kit.is_some() {
+            self.out.write_all(header(DATABASE, left + SHA256_OUTPUT_LEN as u64)?.as_bytes())?;
+        }
+        let (content, sum) = part.split_at(left.min(part.len() as u64) as usize);
+        self.hash.update(content);
+        self.sum.extend(sum);
+        self.left = Some(left - content.len() as u64);
+        self.out.write_all(part)
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        if self.hash.finish().as_ref() != self.sum {
+            return Err(damaged("the checksum of what etcd sent does not match"));
+        }
+        if let Some(text) = self.kit.map(stored::encode) {
+            self.out.write_all(&[0; SECTOR as usize - SHA256_OUTPUT_LEN])?;
+            let (mut archive, sum) = (Builder::new(&mut *self.out), hex(digest(&SHA256, text.as_bytes()).as_ref()));
+            for (name, content) in [(KIT, text), (KIT_DIGEST, sum)] {
+                archive.append(&header(name, content.len() as u64)?, content.as_bytes())?;
+            }
+            archive.finish()?;
+        }
+        self.out.flush()
+    }
 }
 
 fn damaged(reason: &str) -> io::Error {
@@ -163,6 +200,21 @@ mod tests {
             flipped[index] ^= 1;
             assert!(!check(&flipped) && !check(&whole[..index]), "at {index}");
         }
+    }
+
+    #[test]
+    fn a_stream_that_is_cut_or_spoilt_fails() {
+        let send = |bytes: &[u8]| {
+            let mut out = Vec::new();
+            let mut writer = Writer::new(&mut out, None);
+            for (index, part) in bytes.chunks(512).enumerate() {
+                writer.add(part, 512_u64.saturating_sub(512 * index as u64)).unwrap();
+            }
+            writer.finish().ok().map(|()| out)
+        };
+        let whole = snapshot(&[7; 1024]);
+        assert_eq!(send(&whole), Some(whole.clone()));
+        assert_eq!([send(&[]), send(&whole[..1024]), send(&[&[8], &whole[1..]].concat())], [None, None, None]);
     }
 
     #[test]

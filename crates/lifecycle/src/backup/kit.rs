@@ -10,20 +10,26 @@ use kadm_host::Files;
 use kadm_pki::Bundle;
 use serde::{Deserialize, Serialize};
 
+use super::members::Member;
+
 #[derive(Serialize, Deserialize)]
 pub struct Kit {
     pub record: MasterRecord,
     /// Each component as a static pod of that master, with its edits.
     pub specs: Vec<Pod>,
+    /// etcd's members at that time, if they are known.
+    #[serde(default)]
+    pub members: Vec<Member>,
     /// The CAs, the service-account key and the files that the components read, in base64.
     files: BTreeMap<AbsolutePath, String>,
 }
 
 impl Kit {
-    pub fn gather(files: &Files, record: &MasterRecord) -> Result<Self> {
+    pub fn gather(files: &Files, record: &MasterRecord, members: Vec<Member>) -> Result<Self> {
         let master = &record.master;
         let mut kit = Self {
             record: MasterRecord { tokens: Vec::new(), ..record.clone() },
+            members,
             specs: Vec::new(),
             files: BTreeMap::new(),
         };

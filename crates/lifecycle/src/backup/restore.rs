@@ -16,7 +16,12 @@ use serde_json::{Value, json};
 
 use super::Backup;
 
-const JOB: &str = "kadm-restore";
+/// The name of the pod that unpacks a snapshot, and of the folder that it works in.
+pub(crate) const JOB: &str = "kadm-restore";
+
+pub(crate) fn manifest_path() -> String {
+    format!("{}/{JOB}.yaml", layout::MANIFEST_DIR)
+}
 
 /// The images and their programs that may be able to restore for the etcd of `image`, the likeliest first.
 fn tools(image: &str) -> Result<Vec<(String, &'static str)>> {
@@ -68,7 +73,7 @@ fn job(master: &Master, (image, program): &(String, &str), folder: &str, token: 
         "spec": {
             "containers": [container],
             "hostNetwork": true,
-            "priority": 2_000_001_000,
+            "priority": kadm_components::NODE_CRITICAL_PRIORITY,
             "priorityClassName": "system-node-critical",
             "restartPolicy": "Never",
             "volumes": volumes,
@@ -95,9 +100,9 @@ fn staging(data_dir: &str) -> String {
 /// Unpacks the snapshot with the image of `etcd`. The kubelet must be running.
 pub async fn unpack(run: &Run, master: &Master, etcd: &Pod, backup: &Backup, reached: u64) -> Result<Restored> {
     let tools = tools(etcd.image())?;
-    let data_dir = etcd.flag("data-dir").and_then(|folder| etcd.host_path(folder));
-    let data_dir = data_dir.ok_or_else(|| Error::input("etcd's manifest mounts no data folder"))?;
-    let (folder, manifest) = (staging(&data_dir), format!("{}/{JOB}.yaml", layout::MANIFEST_DIR));
+    let data_dir =
+        kadm_engine::etcd_data::folder(etcd).ok_or_else(|| Error::input("etcd's manifest mounts no data folder"))?;
+    let (folder, manifest) = (staging(&data_dir), manifest_path());
     if run.files.space(&data_dir).is_some_and(|(free, _)| free < 2 * backup.size() + (128 << 20)) {
         return Err(Error::new(Kind::Host, format!("{data_dir} has no room for the restored data beside the old")));
     }

@@ -1,11 +1,20 @@
-//! The snapshots that kadm takes unasked. Each kind is a series of its own in one folder, and no other file is touched.
+//! The snapshots that kadm takes unasked. Each kind of each cluster is a series of its own in one folder, and no other
+//! file is touched.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use jiff::Timestamp;
-use kadm_config::layout::{NODE_RECORD, SNAPSHOT_DIR};
-use kadm_engine::{Error, Kind, Plan, Result, Run, Step, record::MasterRecord};
+use kadm_config::{
+    Cluster,
+    layout::{NODE_RECORD, SNAPSHOT_DIR},
+};
+use kadm_engine::{Error, Kind, Plan, Result, Run, Step, keystore, record::MasterRecord};
 use kadm_host::Files;
+
+use super::Source;
 
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 /// The kubelet starts to evict pods when less than this share of a disk is free, in percent.
@@ -15,6 +24,24 @@ const RESERVE: u64 = 15;
 pub enum Series {
     Scheduled,
     Upgrade,
+    /// What a member could still send after its files were deleted.
+    Rescue,
+}
+
+/// A file named SERIES-TIME-CLUSTER-rREVISION, with `-stale` at the end if it may be. A name may stop after the time.
+pub struct Snapshot {
+    path: PathBuf,
+    taken: Timestamp,
+    cluster: Option<String>,
+    revision: Option<u64>,
+}
+
+/// A cluster goes by the start of its CA's pin. With it comes the time at which that CA was made.
+fn identity(files: &Files, cluster: &Cluster) -> Result<(String, Timestamp)> {
+    let path = cluster.pki("ca.crt");
+    let ca = keystore::bundle(files, &path)?.ok_or_else(|| Error::input(format!("{path} does not exist")))?;
+    let pin = ca.first().pin.to_string();
+    Ok((pin.trim_start_matches("sha256:").chars().take(8).collect(), ca.first().issued()))
 }
 
 impl Series {
@@ -22,32 +49,45 @@ impl Series {
         match self {
             Self::Scheduled => "scheduled-",
             Self::Upgrade => "before-upgrade-",
+            Self::Rescue => "rescued-",
         }
     }
 
-    /// Its snapshots, the oldest first.
-    pub fn list(self, files: &Files) -> Result<Vec<(Timestamp, PathBuf)>> {
-        let taken = |path: PathBuf| {
-            let time = path.file_stem()?.to_str()?.strip_prefix(self.prefix())?;
-            let time = jiff::civil::DateTime::strptime(TIME, time).ok()?;
-            Some((jiff::tz::Offset::UTC.to_timestamp(time).ok()?, path))
+    fn read(self, path: &Path) -> Option<Snapshot> {
+        path.extension().filter(|end| *end == "db" || *end == "tar")?;
+        let mut parts = path.file_stem()?.to_str()?.strip_prefix(self.prefix())?.split('-');
+        let taken =
+            jiff::tz::Offset::UTC.to_timestamp(jiff::civil::DateTime::strptime(TIME, parts.next()?).ok()?).ok()?;
+        let (cluster, revision) = match parts.collect::<Vec<_>>()[..] {
+            [] => (None, None),
+            [id, revision] | [id, revision, "stale"] => {
+                (Some(id.into()), Some(revision.strip_prefix('r')?.parse().ok()?))
+            }
+            _ => return None,
         };
-        Ok(files.list(SNAPSHOT_DIR)?.into_iter().filter_map(taken).collect())
+        Some(Snapshot { path: path.into(), taken, cluster, revision })
+    }
+
+    /// This cluster's snapshots, the oldest first. One from the future comes of a wrong clock, and is passed over.
+    pub fn list(self, files: &Files, cluster: &Cluster, now: Timestamp) -> Result<Vec<Snapshot>> {
+        let (id, since) = identity(files, cluster)?;
+        let is_own = |it: &Snapshot| it.taken <= now && it.cluster.as_ref().map_or(it.taken >= since, |its| *its == id);
+        Ok(files.list(SNAPSHOT_DIR)?.iter().filter_map(|path| self.read(path)).filter(is_own).collect())
     }
 
     /// Adds one, and keeps `keep` in all. To make room it gives up older ones, but never the newest that it has.
     pub async fn extend(self, run: &Run, record: &MasterRecord, keep: usize, now: Timestamp) -> Result<String> {
-        let (files, with_keys) = (&run.files, record.master.cluster.kadm.snapshots.with_keys);
-        let size = super::source(run, record).await?.answer.map_or(0, |(_, status)| status.size);
-        // An archive is made from a whole snapshot, so for a moment there are two.
-        let needed = size * if with_keys { 2 } else { 1 };
+        let (files, cluster, source) = (&run.files, &record.master.cluster, Source::find(run, record).await?);
+        let (with_keys, revision) = (cluster.kadm.snapshots.with_keys, source.status.header.revision);
         let is_stale = |path: &PathBuf| files.changed(path).is_some_and(|at| at + 2 * super::SILENCE < now);
         run.apply(files.drafts(SNAPSHOT_DIR).into_iter().filter(is_stale).map(Step::Absent).collect::<Plan>()).await?;
 
-        let mut old: Vec<_> = self.list(files)?.into_iter().map(|(_, path)| path).collect();
+        let all = self.list(files, cluster, now)?;
+        let revisions: Vec<_> = all.iter().map(|it| it.revision).chain([Some(revision)]).collect();
+        let mut old: Vec<_> = all.into_iter().skip(to_hold(&revisions)).map(|it| it.path).collect();
         let sizes: Vec<_> = old.iter().map(|path| files.size(path).unwrap_or(0)).collect();
         let (free, total) = files.space(SNAPSHOT_DIR).unwrap_or_default();
-        let surplus = to_give_up(&sizes, needed + total / 100 * RESERVE, free).ok_or_else(|| {
+        let surplus = to_give_up(&sizes, source.status.size + total / 100 * RESERVE, free).ok_or_else(|| {
             Error::new(
                 Kind::Host,
                 format!("a snapshot would leave less than {RESERVE}% of the disk of {SNAPSHOT_DIR} free"),
@@ -55,12 +95,35 @@ impl Series {
             .remedy("free some space, or mount a disk there")
         })?;
         run.apply(old.drain(..surplus).map(Step::Absent).collect::<Plan>()).await?;
-        let path =
-            format!("{SNAPSHOT_DIR}/{}{}.{}", self.prefix(), now.strftime(TIME), if with_keys { "tar" } else { "db" });
-        super::take(run, record, &path, with_keys).await?;
+        let (id, mark) = (identity(files, cluster)?.0, if source.possibly_stale { "-stale" } else { "" });
+        let (prefix, time, end) = (self.prefix(), now.strftime(TIME), if with_keys { "tar" } else { "db" });
+        let path = format!("{SNAPSHOT_DIR}/{prefix}{time}-{id}-r{revision}{mark}.{end}");
+        source.save(run, record, with_keys, &path).await?;
+        // What may be stale takes the place of nothing that is not.
+        old.retain(|path| {
+            !source.possibly_stale || path.file_stem().is_some_and(|it| it.as_encoded_bytes().ends_with(b"-stale"))
+        });
         old.truncate((old.len() + 1).saturating_sub(keep.max(1)));
         run.apply(old.into_iter().map(Step::Absent).collect::<Plan>()).await.map(|_| path)
     }
+}
+
+/// Every file that kadm has put in the folder, but for those that name another cluster than this one.
+pub fn files_of(files: &Files, cluster: Option<&Cluster>) -> Vec<PathBuf> {
+    let id = cluster.and_then(|cluster| identity(files, cluster).ok()).map(|(id, _)| id);
+    let paths = files.list(SNAPSHOT_DIR).unwrap_or_default();
+    let all = paths
+        .iter()
+        .filter_map(|path| [Series::Scheduled, Series::Upgrade, Series::Rescue].iter().find_map(|it| it.read(path)));
+    let own = all.filter(|it| it.cluster.is_none() || id.is_none() || it.cluster == id);
+    own.map(|it| it.path).chain(files.drafts(SNAPSHOT_DIR)).collect()
+}
+
+/// How many of the oldest are never pruned. A revision falls only when data was lost, and what came before may be all
+/// that is left of it. The first after the fall stays too, since it is what shows the fall.
+fn to_hold(revisions: &[Option<u64>]) -> usize {
+    let fall = revisions.windows(2).rposition(|pair| matches!(pair, [Some(before), Some(after)] if after < before));
+    fall.map_or(0, |before| before + 2)
 }
 
 /// How many of the oldest must go for `wanted` bytes to be free. None when all but the newest would not do.
@@ -69,23 +132,24 @@ fn to_give_up(sizes: &[u64], wanted: u64, free: u64) -> Option<usize> {
 }
 
 /// When the next scheduled snapshot is due, unless none are taken here.
-pub fn due(files: &Files, record: &MasterRecord) -> Option<Timestamp> {
+pub fn due(files: &Files, record: &MasterRecord, now: Timestamp) -> Option<Timestamp> {
     let cluster = &record.master.cluster;
     let interval =
         Some(cluster.kadm.snapshots.interval.0).filter(|interval| !interval.is_zero() && cluster.kadm.agent)?;
     cluster.local_etcd()?;
-    let last = Series::Scheduled.list(files).ok()?.pop().map(|(taken, _)| taken);
-    last.or(files.changed(NODE_RECORD))?.checked_add(interval).ok()
+    let last = Series::Scheduled.list(files, cluster, now).ok()?.pop().map(|it| it.taken);
+    let last = last.or(files.changed(NODE_RECORD))?;
+    if last > now { Some(now) } else { last.checked_add(interval).ok() }
 }
 
 /// Takes each snapshot when it is due, until one fails.
 pub async fn keep(run: &Run, record: &MasterRecord) -> Result<()> {
-    while let Some(due) = due(&run.files, record) {
+    while let Some(due) = due(&run.files, record, kadm_host::now()) {
         let now = kadm_host::now();
         match Duration::try_from(due.duration_since(now)) {
             // The clock may be set meanwhile.
-            Ok(left) => tokio::time::sleep(left.min(Duration::from_secs(600))).await,
-            Err(_) => {
+            Ok(left) if !left.is_zero() => tokio::time::sleep(left.min(Duration::from_secs(600))).await,
+            _ => {
                 let keep = record.master.cluster.kadm.snapshots.keep.get().into();
                 run.note(format!("wrote {}", Series::Scheduled.extend(run, record, keep, now).await?));
             }
@@ -96,7 +160,28 @@ pub async fn keep(run: &Run, record: &MasterRecord) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
-    use super::to_give_up;
+    use super::*;
+
+    #[test]
+    fn nothing_from_before_a_fall_of_the_revision_is_pruned() {
+        let held =
+            |revisions: &[u64]| to_hold(&revisions.iter().map(|it| Some(*it).filter(|it| *it > 0)).collect::<Vec<_>>());
+        assert_eq!([held(&[]), held(&[5]), held(&[0, 0, 5, 5, 9])], [0, 0, 0]);
+        assert_eq!([held(&[0, 80, 90, 3]), held(&[80, 90, 3, 95, 99]), held(&[9, 3, 7, 2, 4])], [4, 3, 4]);
+    }
+
+    #[test]
+    fn only_kadms_own_names_are_part_of_a_series() {
+        let read = |name: &str| Series::Scheduled.read(Path::new(name)).map(|it| (it.cluster, it.revision));
+        assert_eq!(read("scheduled-20260101T000000Z.db"), Some((None, None)));
+        assert_eq!(
+            read("scheduled-20260101T000000Z-0a1b2c3d-r17-stale.tar"),
+            Some((Some("0a1b2c3d".into()), Some(17)))
+        );
+        for name in ["scheduled-20260101T000000Z-keep.db", "scheduled-20260101T000000Z.bak", "scheduled-mine.db"] {
+            assert_eq!(read(name), None, "{name}");
+        }
+    }
 
     #[test]
     fn room_is_made_from_the_oldest_and_never_from_the_newest() {

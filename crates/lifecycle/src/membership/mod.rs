@@ -27,18 +27,19 @@ const PAUSE: Duration = Duration::from_millis(300);
 
 /// Finds the members by their pods, as kubeadm does.
 pub async fn client_urls(api: &Api) -> Result<Vec<String>> {
-    let pods = api.list::<Value>(&pods::labelled("component=etcd")).await?;
+    let pods = pods::of_control_plane(api, "component=etcd").await?;
     let urls = pods.iter().filter_map(|pod| pod["metadata"]["annotations"][ADVERTISED_URLS].as_str());
     Ok(urls.flat_map(|urls| urls.split(',')).map(str::to_owned).collect())
 }
 
 /// Removes the pod and the data of a member that etcd has let go.
 async fn discard(run: &Run, master: &Master) -> Result<()> {
-    run.apply(Step::Absent(Component::Etcd.manifest_path().into())).await?;
+    let manifests = [Component::Etcd.manifest_path(), kadm_config::layout::WITHHELD_ETCD.into()];
+    run.apply(Plan::from_iter(manifests.map(|path| Step::Absent(path.into())))).await?;
     crate::reset::remove_pods(run, &master.node.cri_socket, |name| name == format!("etcd-{}", master.node.name))
         .await?;
-    let data = master.cluster.local_etcd().map(|etcd| Step::Absent(etcd.data_dir.child("member").into()));
-    run.apply(Plan::from_iter(data)).await.map(drop)
+    let data = master.cluster.local_etcd().map(|etcd| crate::reset::etcd_data(&run.files, etcd.data_dir.as_str()));
+    run.apply(data.unwrap_or_default()).await.map(drop)
 }
 
 /// Whether etcd would go on without this master's member.

@@ -24,7 +24,7 @@ pub struct Data {
 
 impl Data {
     pub fn of(etcd: &Pod) -> Option<Self> {
-        Some(Self { folder: etcd.host_path(etcd.flag("data-dir")?)? })
+        Some(Self { folder: kadm_engine::etcd_data::folder(etcd)? })
     }
 
     fn live(&self) -> String {

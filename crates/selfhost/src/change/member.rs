@@ -100,7 +100,7 @@ pub async fn replace(mover: &Mover<'_>, manifest: Plan) -> Result<bool> {
         // etcd aborts the requests that are open when it stops, and a write is not retried. One that is sent after
         // etcd has said that it is going waits for the new member.
         if let Some(server) = process(&old).filter(|_| !clients.is_empty()) {
-            process::stop_unseen(&server, &clients).await.unwrap_or_else(|error| run.warn(error));
+            process::stop_unseen(server, &clients).await.unwrap_or_else(|error| run.warn(error));
         }
         runtime.stop(&old, Duration::ZERO).await.unwrap_or_else(|error| run.warn(error));
         end_back_off(run, &master.node, &old).await.unwrap_or_else(|error| run.warn(error.0.message));

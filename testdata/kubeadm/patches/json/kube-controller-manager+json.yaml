@@ -2,3 +2,8 @@
 - {op: replace, path: /spec/containers/0/livenessProbe/failureThreshold, value: 5}
 - {op: copy, from: /metadata/labels/tier, path: /metadata/labels/lab.test~1tier}
 - {op: remove, path: /spec/containers/0/startupProbe}
+- {op: replace, path: /spec/dnsPolicy, value: ClusterFirstWithHostNet}
+- {op: test, path: /spec/nodeName, value: null}
+- {op: add, path: /spec/containers/0/command/-1, value: --v=1}
+- {op: replace, path: /spec/containers/-1/command/-1, value: --v=2}
+- {op: copy, from: /spec/subdomain, path: /spec/hostname}

@@ -33,11 +33,21 @@ impl Extras {
             addons = inventory::addons(&located.inventory)?;
         }
         let differing = assets::differing(&session.run, api, &addons).await.iter().map(ToString::to_string).collect();
-        Ok(Self { labels: roster::differing(api, &groups).await?, addons, differing })
+        // Until each master has taken the change, its agent gives the former labels again.
+        let former = [&subject.stored, subject.record.cluster()].map(|it| it.kadm.node_labels.as_slice()).concat();
+        Ok(Self { labels: roster::differing(api, &former, &groups).await?, addons, differing })
     }
 
     pub fn describe(&self) -> String {
-        let labels = self.labels.iter().map(|(node, labels)| format!("{node} gets {labels}"));
+        let labels = self.labels.iter().map(|(node, labels)| {
+            let each = labels.as_object().into_iter().flatten();
+            let words: Vec<_> = each
+                .map(|(key, value)| {
+                    value.as_str().map_or(format!("loses {key}"), |value| format!("gets {key}={value}"))
+                })
+                .collect();
+            format!("{node} {}", words.join(", "))
+        });
         section("Labels", "", labels) + &section("The inventory's add-ons", "", self.differing.clone())
     }
 

@@ -2,6 +2,8 @@
 
 mod extras;
 mod refusals;
+#[cfg(test)]
+mod tests;
 mod wanted;
 
 use kadm_addons::{change as addons, coredns, kube_proxy};
@@ -22,7 +24,7 @@ use crate::{
     session::Session,
 };
 
-const COMMAND: &str = "kadm apply";
+const COMMAND: &str = kadm_engine::pending::APPLY;
 
 /// Everything that is to change.
 struct Change<'a> {
@@ -42,6 +44,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
     let subject = Subject::find(session).await?;
     let logins = kadm_discovery::registries::download(&subject.api).await?;
     let new = wanted::record(session, &subject, &logins).await?;
+    refusals::check_objects(&subject, &new).await?;
     let (run, extras) = (&session.run, extras::Extras::survey(session, &subject, &new).await?);
     let change = Change::survey(run, &subject, new, &logins).await?;
     let extra_changes = extras.describe();
@@ -74,7 +77,14 @@ impl<'a> Change<'a> {
         let (mut certificates, mut addons) = (Plan::default(), Vec::new());
 
         let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
-        let supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
+        let mut supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
+        if let Some(file) = run
+            .files
+            .read(layout::KUBELET_LOGINS)?
+            .filter(|file| new.node().supplies.logins.is_empty() && Logins::any_in(file))
+        {
+            supplies.secret(layout::KUBELET_LOGINS, Logins::default().file_over(&file));
+        }
         let coming: Vec<_> = supplies.changes(&run.files)?.iter().map(|it| it.path).collect();
         if let (Some(old), Some(new)) = (subject.record.member(), new.member()) {
             certificates = kadm_certs::renewal::follow(&run.files, &old.master, &new.master, now())?;
@@ -121,7 +131,9 @@ impl<'a> Change<'a> {
         let own = |it: &Record| {
             let cluster =
                 it.member().map(|member| json!([it.cluster().config, it.cluster().kadm, {"runs": member.master.runs}]));
-            yaml::write(&json!({"node": crate::settings::node_substance(it.node()), "cluster": cluster}))
+            let (node, registration) = (crate::settings::node_substance(it.node()), &it.node().registration);
+            let pulls = json!([registration.image_pull_policy, registration.image_pull_serial]);
+            yaml::write(&json!({"node": node, "timeouts": it.node().timeouts, "imagePull": pulls, "cluster": cluster}))
         };
         difference(&own(&self.subject.record), &own(&self.new))
     }
@@ -136,7 +148,7 @@ impl<'a> Change<'a> {
             false => section("This node's configuration", &self.own_difference(), []),
         };
         let reissued =
-            self.certificates.changes(&run.files)?.into_iter().map(|it| format!("{} gets other names", it.path));
+            self.certificates.changes(&run.files)?.into_iter().map(|it| format!("{} is issued again", it.path));
         text += &section("Certificates", "", reissued);
         let written = self.supplies.changes(&run.files)?.into_iter().map(|it| format!("{} is written", it.path));
         text += &section(
@@ -206,8 +218,14 @@ impl<'a> Change<'a> {
             kadm_lifecycle::membership::retire(run, &old.master).await?;
         }
 
-        if master.node.registration.taints != subject.record.node().registration.taints {
-            node::mark(run, api, master).await?;
+        if let Some(old) = subject.record.master().map(|old| &old.master) {
+            if old.taints() != master.taints() {
+                node::mark_instead(run, api, master, &old.taints()).await?;
+            }
+            if old.cluster.config.certificate_validity != master.cluster.config.certificate_validity {
+                super::renew::put_in_use(run, master, &["controller-manager.conf", "scheduler.conf"].map(String::from))
+                    .await?;
+            }
         }
         if master.cluster.kadm.discovery_service && !subject.record.cluster().kadm.discovery_service {
             service::deploy(run, api, master).await?;
@@ -232,11 +250,7 @@ impl<'a> Change<'a> {
     async fn finish(&self, run: &Run) -> Result<()> {
         let (Subject { api, record, .. }, new) = (self.subject, self.new.node());
         if new.registration.kubelet_extra_args != record.node().registration.kubelet_extra_args {
-            node::relabel(run, api, new).await?;
-        }
-        let [before, after] = [record.node(), new].map(|node| node.registration.taints.clone().unwrap_or_default());
-        if before.iter().any(|taint| !after.contains(taint)) || (before != after && self.new.master().is_none()) {
-            run.warn("kadm only adds taints, and only to masters; change the others with `kubectl taint`");
+            node::relabel(run, api, record.node(), new).await?;
         }
         if new.annotations != record.node().annotations {
             node::annotate(run, api, self.new.cluster(), new).await?;

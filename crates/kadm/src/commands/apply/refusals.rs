@@ -1,10 +1,22 @@
 //! The changes that cannot be made safely to a running cluster.
 
-use kadm_config::{Cluster, Node, documents::Arguments, release::Gate};
+use std::collections::BTreeSet;
+
+use kadm_cluster::Locator;
+use kadm_config::{Cluster, Documents, Kind, Node, Token, documents::Arguments, release::Gate};
 use kadm_engine::{Error, Result, record::Record};
+use kadm_host::Files;
 use serde_json::{Value, json};
 
-pub fn check(old: &Record, stored: &Cluster, cluster: &Cluster, node: &Node) -> Result<()> {
+use crate::commands::change::Subject;
+
+pub fn check(
+    documents: &Documents,
+    Subject { record: old, stored, .. }: &Subject,
+    new: &Record,
+    files: &Files,
+) -> Result<()> {
+    let (cluster, node) = (new.cluster(), new.node());
     if old.cluster().version != stored.version {
         return Err(Error::input(format!(
             "this node is at {}, and its cluster at {}",
@@ -21,12 +33,103 @@ pub fn check(old: &Record, stored: &Cluster, cluster: &Cluster, node: &Node) -> 
         lines
             .push("discoveryService: join strings rely on it; to stop it, delete the Deployment kube-discovery".into());
     }
+    lines.extend(unheeded(documents, new, files));
     if lines.is_empty() {
         return Ok(());
     }
     Err(Error::input("this change cannot be made safely to a running cluster")
         .details(lines)
         .remedy("put the present values in the file"))
+}
+
+/// What the file says that did not get into `new`, since flags give it too or nothing keeps it.
+fn unheeded(documents: &Documents, new: &Record, files: &Files) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut hold = |kind, field: &str, given: Value, is: Value, why: &str| {
+        if documents.gave(kind, field) && given != is {
+            lines.push(format!("{field}: {is} cannot become {given}; {why}"));
+        }
+    };
+    let (init, join, first) = (&documents.init, &documents.join, new.master().filter(|it| !it.joined));
+    match new.master() {
+        Some(record) => {
+            let (kadm, api) = (&documents.kadm, record.master.api);
+            hold(
+                Kind::Kadm,
+                "selfHost",
+                json!(kadm.self_host),
+                json!(record.self_hosted),
+                "that is for `kadm phase selfhost`, or its --undo",
+            );
+            hold(
+                Kind::Kadm,
+                "agent",
+                json!(kadm.agent),
+                json!(new.cluster().kadm.agent),
+                "the nodes were built for that; `kadm phase selfhost` adds one",
+            );
+            let (kind, at, own) = match record.joined {
+                true => {
+                    (Kind::Join, "controlPlane.", join.control_plane.clone().unwrap_or_default().local_api_endpoint)
+                }
+                false => (Kind::Init, "", init.local_api_endpoint.clone()),
+            };
+            let address = own.advertise_address.filter(|it| !it.is_unspecified()).unwrap_or(api.ip());
+            let why = "clients and other masters use it";
+            hold(kind, &format!("{at}localAPIEndpoint.advertiseAddress"), json!(address), json!(api.ip()), why);
+            hold(kind, &format!("{at}localAPIEndpoint.bindPort"), json!(own.bind_port), json!(api.port()), why);
+        }
+        None if new.member().is_none() => {
+            hold(Kind::Join, "controlPlane", json!("master"), json!("worker"), "reset the node, and join it again")
+        }
+        None => {}
+    }
+    // What kubeadm's `init` was given is not known.
+    if let Some(record) = first.filter(|it| !it.token_ids.is_empty()) {
+        let [given, skipped] = [&init.skip_phases, &record.skipped].map(|it| json!(BTreeSet::from_iter(it)));
+        hold(Kind::Init, "skipPhases", given, skipped, "`init` has run; `kadm init phase` runs one step now");
+        let ids = init.bootstrap_tokens.iter().filter_map(|it| it.token.as_ref()).map(Token::id);
+        lines.extend(
+            ids.filter(|id| !record.token_ids.contains(id)).map(|id| {
+                format!("bootstrapTokens: `init` did not make {id}; take it out, and use `kadm token create`")
+            }),
+        );
+    }
+    if first.is_none() && documents.gave(Kind::Join, "caCertPath") && !files.exists(join.ca_cert_path.as_str()) {
+        lines.push("caCertPath: only `join` writes the CA, and it wrote it elsewhere".into());
+    }
+    lines
+}
+
+/// Refuses what would take a right that this node lacks, or would delete what the cluster runs on.
+pub async fn check_objects(Subject { record: old, stored, api, .. }: &Subject, new: &Record) -> Result<()> {
+    let (name, [former, wanted]) =
+        (&new.node().name, [old, new].map(|it| it.node().registration.taints.clone().unwrap_or_default()));
+    if new.master().is_none() && former != wanted {
+        let object = api.get::<Value>(&Locator::node(name).path()).await?.unwrap_or_default();
+        let changes = kadm_discovery::node::taint_changes(&object, &former, &wanted);
+        if !changes.is_empty() {
+            return Err(Error::input("nodeRegistration.taints: a worker may not change its own taints").remedy(
+                format!("first run `kubectl taint node {name} --overwrite {}` on a master", changes.join(" ")),
+            ));
+        }
+    }
+    let (before, after) = (&stored.config, &new.cluster().config);
+    for (field, was, is, kind, name) in [
+        ("dns", before.dns.disabled, after.dns.disabled, "Deployment", "coredns"),
+        ("proxy", before.proxy.disabled, after.proxy.disabled, "DaemonSet", "kube-proxy"),
+    ] {
+        let path = Locator::new("apps/v1", kind, Some("kube-system"), name).path();
+        if was != Some(true) && is == Some(true) && api.get::<Value>(&path).await?.is_some() {
+            return Err(Error::input(format!("{field}.disabled: {name} is running, and pods rely on it")).remedy(
+                format!(
+                    "once its successor works, run `kubectl -n kube-system delete {} {name}`, and apply the file again",
+                    kind.to_lowercase()
+                ),
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Each setting that a running cluster is held to, with the reason.
@@ -38,7 +141,11 @@ fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static s
     let flag = |flags: &Arguments, name, usual: &str| flags.get(name).filter(|it| *it != usual).map(str::to_owned);
     let (server, services) = (&config.api_server.extra_args, config.networking.service_subnet.to_string());
     let pods = config.networking.pod_subnet.map(|pods| pods.to_string()).unwrap_or_default();
-    let rootless = cluster.gate(Gate::RootlessControlPlane);
+    let gates = Gate::ALL.into_iter().filter(|gate| cluster.gate(*gate)).map(Gate::name).collect();
+    let at_registration = |flag, field| {
+        let configured = Some(&cluster.kubelet.0[field]).filter(|it| **it != "" && **it != json!([]));
+        node.registration.kubelet_extra_args.get(flag).map_or(json!(configured), Value::from)
+    };
     vec![
         ("kubernetesVersion", json!(cluster.version), "that is for `kadm upgrade`"),
         (
@@ -87,7 +194,20 @@ fn fixed(cluster: &Cluster, node: &Node) -> Vec<(&'static str, Value, &'static s
         ("certificatesDir", json!(config.certificates_dir), "the keys are there"),
         ("etcd.local.dataDir", json!(etcd.map(|it| &it.data_dir)), "the cluster's data is there"),
         ("etcd.local.extraArgs", json!(identity), "its name, folder and peer URL are a member's identity"),
-        ("featureGates.RootlessControlPlane", json!(rootless), "the keys and the data have their owners"),
+        ("encryptionAlgorithm", json!(cluster.key_algorithm()), "the CAs' keys and the service-account key have it"),
+        ("caCertificateValidityPeriod", json!(config.ca_certificate_validity), "kadm never replaces a CA"),
+        ("clusterName", json!(config.cluster_name), "kubeconfigs and a cloud's resources carry it"),
+        ("featureGates", gates, "they decide how a node is built"),
+        (
+            "the kubelet's provider id",
+            at_registration("provider-id", "providerID"),
+            "a Node gets it once, as it registers",
+        ),
+        (
+            "the kubelet's taints",
+            at_registration("register-with-taints", "registerWithTaints"),
+            "a Node gets them as it registers; use `kubectl taint`",
+        ),
         ("cgroupDriver", json!(cluster.kubelet.cgroup_driver()), "running pods are in its cgroups"),
         ("nodeRegistration.name", json!(node.name), "reset the node, and join it again"),
         ("nodeRegistration.criSocket", json!(node.cri_socket), "reset the node, and join it again"),

@@ -62,8 +62,8 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &Logins) -
         }
         _ => {}
     }
-    super::refusals::check(old, stored, &cluster, &node)?;
     let mut new = subject.with(session, cluster, node);
+    super::refusals::check(&documents, subject, &new, &session.run.files)?;
     if let Some(placement) = &documents.placement {
         follow_role(session, &mut new, placement.runs).await?;
     }
@@ -108,7 +108,15 @@ fn node(session: &Session, documents: &Documents, old: &Record, facts: &Facts) -
             node.name = old.node().name.clone();
         }
     } else if documents.has(Kind::Init) || documents.has(Kind::Join) {
-        session.run.warn(format!("this node's own settings stay, since only a {} gives them", kind.name()));
+        let message = format!("only a {} gives this node's own settings", kind.name());
+        // The cluster's whole file may be applied on any master.
+        if !documents.has(Kind::Cluster) {
+            return Err(Error::input(message));
+        }
+        session.run.warn(format!("{message}, so they stay"));
+    }
+    if is_first && documents.gave(Kind::Cluster, "apiServer.timeoutForControlPlane") {
+        node.timeouts.control_plane = documents.init.timeouts.control_plane;
     }
     if let Some(directory) = session.args.text("patches") {
         let patches = settings::patches(session, &PatchSource { directory: Some(directory.into()) })?;

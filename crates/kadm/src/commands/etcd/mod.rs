@@ -3,25 +3,47 @@
 pub mod restore;
 pub mod version;
 
+use std::io::{IsTerminal, stdout};
+
 use kadm_engine::{Error, Result};
-use kadm_lifecycle::{backup, defrag};
+use kadm_host::Files;
+use kadm_lifecycle::{backup::Source, defrag};
 use serde_json::{Value, json};
 
 use super::this;
 use crate::{console::table::table, session::Session};
 
+/// The file name that stands for standard input or output.
+pub const PIPE: &str = "-";
+
+pub fn check_is_free(files: &Files, path: &str) -> Result<()> {
+    match files.exists(path) {
+        true => Err(Error::input(format!("{path} exists")).remedy("choose another name, or remove it first")),
+        false => Ok(()),
+    }
+}
+
 pub async fn snapshot(session: &Session) -> Result<()> {
     let (run, path, with_keys) = (&session.run, session.args.required("file")?, session.args.is_on("with-keys"));
-    if run.files.exists(path) {
-        return Err(Error::input(format!("{path} exists")).remedy("choose another name, or remove it first"));
+    if path != PIPE {
+        check_is_free(&run.files, path)?;
+    } else if stdout().is_terminal() || session.args.text("output") == Some("json") {
+        return Err(Error::input("the snapshot needs standard output to itself, and not on a terminal")
+            .remedy("send it to a pipe or a file, without --output json"));
     }
     let record = if with_keys { this::master(session).await? } else { this::recorded_or_on_disk(session).await? };
-    session.phase("snapshot", backup::take(run, &record, path, with_keys)).await?;
+    let source = Source::find(run, &record).await?;
+    if path == PIPE {
+        return session
+            .phase("snapshot", source.stream(run, &record, with_keys, "standard output", &mut stdout()))
+            .await;
+    }
+    session.phase("snapshot", source.save(run, &record, with_keys, path)).await?;
     let held = if with_keys { "the cluster's Secrets and its private keys" } else { "the cluster's Secrets" };
-    let fields = json!({"file": path, "bytes": run.files.size(path), "withKeys": with_keys});
+    let doubt = if source.possibly_stale { ", but possibly stale" } else { "" };
     session.conclude(
-        &format!("{path} is written and verified. It holds {held}; keep it safe, on another machine.\n"),
-        fields,
+        &format!("{path} is written and verified{doubt}. It holds {held}; keep it safe, on another machine.\n"),
+        json!({"file": path, "bytes": run.files.size(path), "withKeys": with_keys, "possiblyStale": source.possibly_stale}),
     );
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! `etcd restore`: this machine becomes the only master of the cluster that a snapshot holds.
 
+use std::collections::BTreeSet;
+
 use kadm_cluster::nodes;
 use kadm_components::{Pod, certificates::Ca, images, merge::merge};
 use kadm_config::{Component, DnsName, Documents, Kind, Logins, Master, Runs, layout};
@@ -16,13 +18,14 @@ use kadm_engine::{
 use kadm_host::{cri::Origin, facts, now};
 use kadm_lifecycle::{
     adopt,
-    backup::{Backup, Kit, restore},
+    backup::{Backup, Kit, members, restore},
 };
-use kadm_manifests::kubelet;
+use kadm_manifests::{kubelet, rootless};
 use kadm_preflight::Candidate;
 use kadm_selfhost::newcomer;
 use serde_json::{Value, json};
 
+use super::PIPE;
 use crate::{
     commands::{init::record_of, join, node, show, this},
     session::Session,
@@ -41,19 +44,24 @@ struct Heir {
 }
 
 pub async fn run(session: &mut Session) -> Result<()> {
-    let path = session.args.required("file")?.to_owned();
+    let given = session.args.required("file")?.to_owned();
+    let (path, named) = (if given == PIPE { "standard input" } else { &given }, session.args.list("lost"));
+    if given == PIPE && !session.args.is_on("force") && !session.run.dry_run {
+        return Err(Error::input("the snapshot takes standard input, so nothing can be asked").remedy("give --force"));
+    }
     let documents = settings::load(session, &settings::input(session, &[Kind::Init])?, &[Kind::Init])?;
     session.lock()?;
     let (run, files) = (&session.run, &session.run.files);
     let stored = Record::load(files)?;
+    let file = if given == PIPE { files.spool(std::io::stdin()) } else { files.open(path) }?;
     let is_new = stored.as_ref().map_or_else(|| adopt::check_is_master(files).is_err(), |it| !it.finished);
     let (backup, heir) = if is_new {
-        let backup = Backup::read(&path, files.open(&path)?, None)?;
+        let backup = Backup::read(path, file, None)?;
         let kit = backup.kit.as_ref().ok_or_else(|| {
             Error::input(format!("this machine is no master, and {path} holds neither keys nor a configuration"))
                 .remedy("use a backup from `kadm etcd snapshot --with-keys`")
         })?;
-        let heir = session.phase("preflight", on_new_machine(run, &documents, kit, stored.as_ref())).await?;
+        let heir = session.phase("preflight", on_new_machine(run, &documents, kit, stored.as_ref(), &named)).await?;
         (backup, heir)
     } else {
         if settings::is_given(&session.args) {
@@ -64,7 +72,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
             None => this::recorded_or_on_disk(session).await?,
         };
         let ca = StoredCa::require(files, &record.master.cluster, Ca::Kubernetes)?.bundle.first().pem();
-        let backup = Backup::read(&path, files.open(&path)?, Some(&ca))?;
+        let backup = Backup::read(path, file, Some(&ca))?;
         match backup.holds_ca {
             Some(true) => {}
             Some(false) => {
@@ -75,7 +83,7 @@ pub async fn run(session: &mut Session) -> Result<()> {
             }
             None => run.warn("ConfigMaps are encrypted in this snapshot, so kadm cannot tell whose it is"),
         }
-        (backup, in_place(run, record).await?)
+        (backup, in_place(run, record, &named).await?)
     };
     let part = if heir.record.master.runs == Runs::Etcd { "etcd member" } else { "master" };
     let question =
@@ -101,17 +109,12 @@ fn check_is_local(master: &Master) -> Result<()> {
     master.own_etcd().map(drop).ok_or_else(elsewhere)
 }
 
-async fn in_place(run: &Run, record: MasterRecord) -> Result<Heir> {
+async fn in_place(run: &Run, mut record: MasterRecord, named: &[String]) -> Result<Heir> {
     let master = &record.master;
     check_is_local(master)?;
     let quorum = Quorum::survey(&run.files, master, &[]).await.unwrap_or(Quorum { seats: Vec::new() });
-    let own = quorum.own(master).map(|seat| seat.member.id);
-    let others = quorum.seats.iter().filter(|seat| Some(seat.member.id) != own && seat.answer.is_some());
-    let others: Vec<_> = others.map(|seat| seat.member.label()).collect();
-    if !others.is_empty() {
-        return Err(Error::input(format!("these masters would go on with the present data: {}", others.join(", ")))
-            .remedy("run `kadm reset --break-quorum` on each first, and join them again after the restore"));
-    }
+    let known = if quorum.seats.is_empty() { members::on_disk(&run.files, master) } else { members::of(&quorum) };
+    let lost = members::lost(&run.files, master, known, named).await?;
     let reached =
         quorum.seats.iter().filter_map(|seat| Some(seat.answer.as_ref()?.1.header.revision)).max().unwrap_or(0);
     let spec = |component: Component| {
@@ -120,10 +123,17 @@ async fn in_place(run: &Run, record: MasterRecord) -> Result<Heir> {
         manifest::or_known_good(&run.files, component)?.ok_or_else(missing)
     };
     let specs = master.components().into_iter().map(spec).collect::<Result<_>>()?;
+    record.lost = [record.lost, lost].concat().into_iter().collect::<BTreeSet<_>>().into_iter().collect();
     Ok(Heir { record, specs, files: None, reached })
 }
 
-async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Option<&Record>) -> Result<Heir> {
+async fn on_new_machine(
+    run: &Run,
+    documents: &Documents,
+    kit: &Kit,
+    stored: Option<&Record>,
+    named: &[String],
+) -> Result<Heir> {
     let (old, init) = (&kit.record.master, &documents.init);
     check_is_local(old)?;
     let facts = facts::gather(init.node_registration.cri_socket.as_ref()).await;
@@ -161,9 +171,7 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
         return Err(keystore::refusal(path)("it is not the one in the backup"));
     }
     shared.retain(|path, _| !run.files.exists(path));
-    let record = MasterRecord { master: master.clone(), joined: true, ..kit.record.clone() };
-    let mut plan = record_of(&record, false).plan();
-    plan.0.extend(join::plan_of(cluster, &shared).0);
+    let mut plan = join::plan_of(cluster, &shared);
     plan.pretend(&prepared);
     let stock = kadm_pki::KeyStock::new(master.cluster.key_algorithm());
     plan.0.extend(kadm_certs::pki(&prepared, &master, &|_| true, &stock, now())?.0);
@@ -173,12 +181,29 @@ async fn on_new_machine(run: &Run, documents: &Documents, kit: &Kit, stored: Opt
     );
     plan.0.extend(kubelet::master_files(&master)?.0);
 
-    let situation = keystore::situation(&prepared, &master);
+    plan.pretend(&prepared);
+
+    let mut lost = members::lost(&prepared, &master, members::in_backup(kit), named).await?;
+    // An earlier try may have got as far as to answer there itself.
+    if stored.is_none() {
+        members::check_endpoint(&prepared, &master).await?;
+    }
+    lost.extend(kit.record.lost.iter().filter(|it| !lost.contains(it) && **it != api.ip()).collect::<Vec<_>>());
+    let record = MasterRecord { master: master.clone(), joined: true, lost, ..kit.record.clone() };
+    plan.0.splice(..0, record_of(&record, false).plan().0);
+
+    let (situation, accounts) = (keystore::situation(&prepared, &master), rootless::accounts(&run.files, &master)?);
     let moved = |spec: &Pod| {
         let [before, after] = [old, &master].map(|it| kadm_components::static_pod(it, spec.component(), &situation));
-        Pod::new(spec.component(), merge(before?.json(), spec.json(), after?.json()).wanted).map_err(Error::input)
+        let mut wanted = merge(before?.json(), spec.json(), after?.json()).wanted;
+        if let Some(accounts) = &accounts {
+            // The same accounts have other ids on this machine.
+            accounts.confine(spec.component(), &mut wanted);
+        }
+        Pod::new(spec.component(), wanted).map_err(Error::input)
     };
     let specs: Vec<_> = kit.specs.iter().map(moved).collect::<Result<_>>()?;
+    plan.0.extend(accounts.iter().flat_map(|accounts| rootless::plan(&master, accounts, &master.components()).0));
     let candidate = Candidate { cluster, node, master: Some(&master), proxy_port: None, stored };
     kadm_preflight::check(run, &candidate).await?;
     kadm_preflight::pull_images(
@@ -196,6 +221,9 @@ async fn put_back(run: &Run, backup: &Backup, heir: &Heir) -> Result<Option<Stri
         kadm_preflight::prepare(run, &master.cluster, &master.node).await?;
         run.apply(files.clone()).await?;
         run.apply(kubelet::rotation(&run.files, &master.cluster, &master.node)?).await?;
+    } else if let Some(mut record) = Record::load(&run.files)? {
+        record.lost_mut().clone_from(&heir.record.lost);
+        run.apply(record.plan()).await?;
     }
     kubelet::start(run, false).await?;
     let etcd = heir.specs.iter().find(|pod| pod.component() == Component::Etcd);

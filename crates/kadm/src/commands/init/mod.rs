@@ -87,6 +87,8 @@ pub async fn run(session: &mut Session, selection: Selection) -> Result<()> {
     let mut record = MasterRecord {
         self_hosted: old.is_some_and(|old| old.self_hosted),
         tokens: tokens(&documents.init, old, finished && converges)?,
+        token_ids: old.map(|old| old.token_ids.clone()).unwrap_or_default(),
+        lost: old.map(|old| old.lost.clone()).unwrap_or_default(),
         skipped,
         joined,
         master,
@@ -134,13 +136,14 @@ fn check_inventory(session: &Session) -> Result<()> {
 }
 
 /// The tokens to create. One that has no value gets the one from the earlier run, so that a second run makes no more.
+/// On a finished node it gets none.
 fn tokens(init: &InitConfiguration, old: Option<&MasterRecord>, finished: bool) -> Result<Vec<BootstrapToken>> {
     let earlier = old.map(|old| old.tokens.as_slice()).unwrap_or_default();
     let mut tokens = [&init.bootstrap_tokens, earlier]
         .into_iter()
         .find(|tokens| !tokens.is_empty())
-        .map_or_else(|| vec![Default::default(); usize::from(!finished)], <[_]>::to_vec);
-    for (index, wanted) in tokens.iter_mut().enumerate().filter(|(_, wanted)| wanted.token.is_none()) {
+        .map_or_else(|| vec![Default::default()], <[_]>::to_vec);
+    for (index, wanted) in tokens.iter_mut().enumerate().filter(|(_, wanted)| wanted.token.is_none() && !finished) {
         wanted.token = Some(
             earlier.get(index).and_then(|old| old.token.clone()).map_or_else(kadm_discovery::tokens::generate, Ok)?,
         );

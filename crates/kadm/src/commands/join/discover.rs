@@ -106,7 +106,8 @@ fn follow_runtime(run: &Run, cluster: &mut Cluster, actual: Option<CgroupDriver>
 }
 
 /// A node that has joined needs no token: it is enough that it is the same cluster and the same node.
-pub async fn check_is_same(session: &Session, request: &Request, old: &Node) -> Result<()> {
+/// It gives that cluster's CA.
+pub async fn check_is_same(session: &Session, request: &Request, old: &Node) -> Result<Bundle> {
     let (run, join) = (&session.run, &request.documents.join);
     let config = connect::kubeconfig(&run.files, layout::KUBELET_CONF)?;
     let own = connect::pem(&run.files, config.authority.as_ref())?.unwrap_or_default();
@@ -130,7 +131,7 @@ pub async fn check_is_same(session: &Session, request: &Request, old: &Node) -> 
     let facts =
         Facts { cri_sockets: vec![old.cri_socket.clone()], surroundings: old.surroundings.clone(), ..Facts::default() };
     let new = request.documents.node(Kind::Join, &facts, settings::patches(session, &join.patches)?)?;
-    settings::hold_to(&settings::node_substance(old), &settings::node_substance(&new))
+    settings::hold_to(&settings::node_substance(old), &settings::node_substance(&new)).map(|()| own)
 }
 
 fn another_cluster() -> Error {

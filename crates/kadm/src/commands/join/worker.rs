@@ -15,7 +15,9 @@ use kadm_engine::{
     masters::MasterList,
     record::{Record, Role, WorkerRecord},
 };
+use kadm_host::Files;
 use kadm_manifests::{kubelet, supplies::Holder};
+use kadm_pki::Bundle;
 use kadm_preflight::Candidate;
 
 use super::{
@@ -28,7 +30,10 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     let run = &session.run;
     if let Some(Record { role: Role::Worker(worker), .. }) = record.filter(|_| run.keep_existing) {
         let confirm = async {
-            discover::check_is_same(session, request, &worker.node).await?;
+            let ca = discover::check_is_same(session, request, &worker.node).await?;
+            if is_stranded(&run.files, worker, &ca).await {
+                return rejoin(session, request, worker.as_ref().clone()).await;
+            }
             kadm_preflight::prepare(run, &worker.cluster, &worker.node).await?;
             let changed = run.apply(kubelet::worker_files(&worker.cluster, &worker.node)?).await?;
             start(run, worker, changed).await?;
@@ -45,8 +50,13 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     let (found, masters) = session.phase("discovery", discovered).await?;
     let proxy_port = masters.masters.first().map(SocketAddr::port);
     let etcd_address = session.located.as_ref().filter(|_| request.documents.runs() == Runs::Etcd).map(|it| it.address);
-    let mut worker =
-        WorkerRecord { cluster: found.cluster.clone(), node: found.node.clone(), proxy_port, etcd_address };
+    let mut worker = WorkerRecord {
+        cluster: found.cluster.clone(),
+        node: found.node.clone(),
+        proxy_port,
+        etcd_address,
+        lost: Vec::new(),
+    };
     worker.cluster.kadm.agent &= proxy_port.is_some() || etcd_address.is_some() || found.cluster.has_builtin_network();
     if request.has(Work::Preflight) {
         session.phase("preflight", preflight(run, &found, &worker, record)).await?;
@@ -87,6 +97,45 @@ pub async fn join(session: &Session, request: &Request, record: Option<&Record>)
     Ok(worker.node.name.clone())
 }
 
+/// Whether this node's certificate has ended, or no master that it knows of answers to it.
+async fn is_stranded(files: &Files, worker: &WorkerRecord, ca: &Bundle) -> bool {
+    let masters = MasterList::load(files).unwrap_or_default().masters;
+    let clients = match worker.proxy_port {
+        Some(_) => {
+            masters.iter().map(|it| connect::at(files, layout::KUBELET_CONF, &format!("https://{it}"))).collect()
+        }
+        None => vec![connect::from_file(files, layout::KUBELET_CONF)],
+    };
+    if keystore::valid_identity(files, layout::KUBELET_CONF, ca, kadm_host::now()).is_some() {
+        for api in clients.into_iter().flatten() {
+            if api.with_deadline(Duration::from_secs(2)).bytes("/api").await.is_ok() {
+                return false;
+            }
+        }
+    }
+    true
+}
+
+/// Takes the masters' addresses from the token's cluster, and a certificate if need be. The node's pods stay.
+async fn rejoin(session: &Session, request: &Request, mut worker: WorkerRecord) -> Result<()> {
+    let (run, found) = (&session.run.replacing(), discover::discover(session, request).await?);
+    let mut masters = MasterList::default();
+    if worker.proxy_port.is_some() {
+        masters.masters = directory::members(&found.api).await?;
+        worker.proxy_port = masters.masters.first().map(SocketAddr::port).or(worker.proxy_port);
+    } else {
+        let config = connect::kubeconfig(&run.files, layout::KUBELET_CONF)?;
+        let mut plan = Plan::default();
+        plan.secret(layout::KUBELET_CONF, Kubeconfig { server: found.trusted.advertised.clone(), ..config }.to_yaml());
+        run.apply(plan).await?;
+    }
+    write_files(run, request, &found, &worker, &masters).await?;
+    install::stop_if_outdated(run).await?;
+    start(run, &worker, true).await?;
+    wait_until_registered(run, &worker, worker.node.timeouts.api_call.0).await?;
+    run.apply(record_of(&worker, true).plan()).await.map(drop)
+}
+
 fn record_of(worker: &WorkerRecord, finished: bool) -> Record {
     Record { finished, role: Role::Worker(worker.clone().into()) }
 }
@@ -120,7 +169,7 @@ async fn write_files(
             Some(old) if index == 0 && old.pinned(&ca.pins()).is_none() => {
                 return Err(keystore::refusal(path)("it is another cluster's CA"));
             }
-            Some(_) => {}
+            Some(_) => plan.0.extend(keystore::made_legible(&run.files, [path.into()]).0),
         }
     }
     plan.0.extend(kadm_manifests::supplies::plan(&run.files, cluster, node, Holder::Worker)?.0);

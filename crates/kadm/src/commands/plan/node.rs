@@ -12,7 +12,7 @@ use kadm_config::{
     inventory::{Machine, Need, Role},
     layout, supplies,
 };
-use kadm_engine::Result;
+use kadm_engine::{Error, Result};
 use serde::Serialize;
 
 use super::process::{self, Process};
@@ -52,7 +52,11 @@ impl<'a> NodePlan<'a> {
         let situation = Situation { etcd_peers, ..Situation::default() };
         for component in member.map(Master::components).unwrap_or_default() {
             let is_hosted = cluster.kadm.self_host && component != Component::Etcd;
-            processes.push(Process::of_component(&static_pod(model, component, &situation)?, is_hosted));
+            let pod = static_pod(model, component, &situation)?;
+            if let Some(fault) = pod.unmounted().pop() {
+                return Err(Error::input(fault).remedy("list its folder in that service's extra_binds"));
+            }
+            processes.push(Process::of_component(&pod, is_hosted));
             files.extend((!is_hosted).then(|| component.manifest_path()));
         }
         processes.push(process::kubelet(cluster, node, if is_master { &[] } else { &machine.taints })?);

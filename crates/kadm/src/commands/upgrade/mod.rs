@@ -29,7 +29,7 @@ use crate::{
     settings,
 };
 
-const FOLLOW_UP: &str = "kadm upgrade node";
+const FOLLOW_UP: &str = kadm_engine::pending::UPGRADE;
 const SNAPSHOTS_KEPT: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -211,7 +211,7 @@ impl Upgrade<'_> {
         if let Some(old) = subject.record.master().filter(|_| master.cluster.local_etcd().is_some())
             && self.moves.iter().any(Move::is_needed)
             // A run that goes on from a killed one must not push the snapshot from before that one out.
-            && (!self.moves.iter().any(Move::is_written) || Series::Upgrade.list(&run.files)?.is_empty())
+            && (!self.moves.iter().any(Move::is_written) || Series::Upgrade.list(&run.files, &old.master.cluster, now())?.is_empty())
         {
             Series::Upgrade.extend(run, old, SNAPSHOTS_KEPT, now()).await?;
         }
@@ -229,7 +229,7 @@ impl Upgrade<'_> {
 
     async fn addons(&self, run: &Run, master: &Master, proxy: bool, dns: bool) -> Result<()> {
         let api = &self.subject.api;
-        let servers = api.list::<Value>(&pods::labelled("component=kube-apiserver")).await?;
+        let servers = pods::of_control_plane(api, "component=kube-apiserver").await?;
         let is_behind = |pod: &&Value| {
             let version = pod["spec"]["containers"][0]["image"].as_str().and_then(Version::of_image);
             // The API shows a static pod's new spec only after a moment.

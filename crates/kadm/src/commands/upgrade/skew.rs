@@ -69,7 +69,11 @@ pub async fn check(run: &Run, subject: &Subject, to: &Version, options: &Upgrade
         found.soft.drain(..).for_each(|objection| run.warn(objection));
     }
     if found != Objections::default() {
-        let remedy = if found.firm.is_empty() { "mend that first, or give --force" } else { "see `kadm upgrade plan`" };
+        let remedy = if found.firm.is_empty() {
+            "mend that first, or run `kadm upgrade apply VERSION --force`"
+        } else {
+            "see `kadm upgrade plan`"
+        };
         return Err(Error::input(format!("this cluster cannot be upgraded to {to}"))
             .details([found.firm, found.soft].concat())
             .remedy(remedy));

@@ -11,12 +11,17 @@ use std::cell::RefCell;
 use kadm_certs::ServingKey;
 use kadm_cluster::Api;
 use kadm_components::{certificates::Ca, images};
-use kadm_config::{CertificateKey, Master, documents::InitConfiguration, kubeconfig::Source, layout, yaml};
+use kadm_config::{
+    CertificateKey, Master, Token,
+    documents::{BootstrapToken, InitConfiguration},
+    kubeconfig::Source,
+    layout, yaml,
+};
 use kadm_discovery::{access, cluster_info, directory, node, service, shared_keys, stored, tokens};
 use kadm_engine::{
     Plan, Result, Run, connect,
     keystore::StoredCa,
-    record::{MasterRecord, Record},
+    record::{MasterRecord, Record, Role},
 };
 use kadm_host::now;
 use kadm_manifests::{
@@ -44,6 +49,7 @@ pub struct Init<'a> {
     converges: bool,
     certificate_key: Option<CertificateKey>,
     uploaded_key: RefCell<Option<CertificateKey>>,
+    made_token: RefCell<Option<Token>>,
     api: OnceCell<Api>,
     stock: kadm_pki::KeyStock,
     start: Start,
@@ -79,6 +85,7 @@ impl<'a> Init<'a> {
             converges,
             certificate_key,
             uploaded_key: RefCell::default(),
+            made_token: RefCell::default(),
             api: OnceCell::new(),
             start: Start::Unaided,
             has_head_start: false,
@@ -299,24 +306,27 @@ impl<'a> Init<'a> {
 
     async fn tokens(&self) -> Result<()> {
         let ((run, master), api) = (self.parts(), self.api().await?);
-        let was_published = cluster_info::exists(api).await?;
         // On a finished node, a token that has expired or was deleted stays gone.
-        let earlier = self
-            .stored
-            .filter(|_| run.keep_existing && was_published)
-            .and_then(Record::master)
-            .map(|old| old.tokens.as_slice())
-            .unwrap_or_default();
-        let wanted = self.record.tokens.iter().filter(|wanted| !earlier.iter().any(|old| old.token == wanted.token));
-        let secrets =
-            wanted.map(|wanted| Ok(tokens::Issued::new(wanted, now())?.secret())).collect::<Result<Vec<_>>>()?;
+        let has_made_them = run.keep_existing && cluster_info::exists(api).await?;
+        let is_new = |token: &Token| !self.record.token_ids.contains(token.id());
+        let wanted =
+            self.record.tokens.iter().filter(|wanted| !has_made_them || wanted.token.as_ref().is_some_and(is_new));
+        let issued = wanted.map(|wanted| tokens::Issued::new(wanted, now())).collect::<Result<Vec<_>>>()?;
+        let secrets = issued.iter().map(tokens::Issued::secret);
         let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
         let published = cluster_info::objects(&ca, &master.cluster_endpoint());
-        run.apply_to(
-            api,
-            Plan::objects(secrets.into_iter().chain(access::bootstrap_rules(&master.cluster)).chain(published)),
-        )
-        .await?;
+        run.apply_to(api, Plan::objects(secrets.chain(access::bootstrap_rules(&master.cluster)).chain(published)))
+            .await?;
+        if let Some(mut record) = self.stored.filter(|record| record.finished && !issued.is_empty()).cloned()
+            && let Role::Master(own) = &mut record.role
+        {
+            own.tokens = issued
+                .iter()
+                .map(|it| BootstrapToken { token: Some(it.token.clone()), ..Default::default() })
+                .collect();
+            run.replacing().apply(record.plan()).await?;
+        }
+        self.made_token.replace(issued.into_iter().next().map(|it| it.token));
         if master.cluster.kadm.agent {
             directory::publish(run, api, master).await?;
         }

@@ -2,7 +2,7 @@
 
 use kadm_components::certificates::Ca;
 use kadm_config::{Component, Version};
-use kadm_engine::{Error, Result};
+use kadm_engine::{Error, Result, etcd_data};
 use kadm_host::now;
 use kadm_manifests::{kubelet, rootless};
 
@@ -24,7 +24,7 @@ impl Init<'_> {
             return Err(Error::input(format!("{} cannot be self-hosted: {obstacle}", pod.component()))
                 .remedy("or use --no-self-host"));
         }
-        self.check_peer_address(&pods)?;
+        self.check_against_earlier_try(&pods)?;
         kubelet::master_files(master)?;
         self.supplies()?;
         rootless::accounts(&run.files, master)?;
@@ -32,6 +32,11 @@ impl Init<'_> {
         kadm_addons::kube_proxy::objects(master)?;
         self.assets.check_against(&run.files)?;
         self.check_record_is_current()?;
+        let etcd = kadm_engine::manifest::of(&run.files, Component::Etcd).ok().flatten();
+        let etcd = etcd.as_ref().or(pods.iter().find(|pod| pod.component() == Component::Etcd));
+        if let Some(loss) = etcd.filter(|_| run.keep_existing).and_then(|etcd| etcd_data::loss(&run.files, etcd)) {
+            return Err(loss);
+        }
         if run.keep_existing && self.is_selected("certs") {
             let cas = Ca::ALL.into_iter().filter(|ca| ca.is_used_by(master)).map(|ca| format!("{}.crt", ca.stem()));
             if let Some(gone) =

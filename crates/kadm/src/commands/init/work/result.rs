@@ -1,7 +1,7 @@
 //! What `init` prints at its end.
 
 use kadm_components::certificates::Ca;
-use kadm_config::layout;
+use kadm_config::{Token, layout};
 use kadm_discovery::tokens;
 use kadm_engine::{Result, keystore::StoredCa, record::Record};
 use kadm_host::now;
@@ -20,17 +20,15 @@ impl Init<'_> {
             .map(|key| format!("[upload-certs] Using certificate key:\n{}\n", key.expose()))
             .unwrap_or_default();
         let mut fields = json!({"node": master.node.name, "dryRun": run.dry_run, "certificateKey": key});
-        let first = self
-            .record
-            .tokens
-            .first()
-            .and_then(|wanted| wanted.token.as_ref())
-            .filter(|_| !args.is_on("skip-token-print"));
+        let made = self.made_token.take();
+        let given = self.record.tokens.first().and_then(|wanted| wanted.token.as_ref());
+        let id = made.as_ref().or(given).map(Token::id).or(self.record.token_ids.first());
+        let is_shown = !args.is_on("skip-token-print");
         if run.dry_run {
             text.push_str(crate::session::DRY_RUN);
         } else if show_join_command {
             let live = tokens::list(self.api().await?).await?;
-            let issued = live.iter().find(|issued| Some(&issued.token) == first && issued.is_live(now()));
+            let issued = live.iter().find(|issued| is_shown && Some(issued.token.id()) == id && issued.is_live(now()));
             let ca = StoredCa::require(&run.files, &master.cluster, Ca::Kubernetes)?.bundle;
             let (api, endpoint) = (self.api().await?, master.cluster_endpoint());
             let invitation = match issued {
@@ -58,7 +56,7 @@ impl Init<'_> {
             fields["join"] = invitation.map_or(Value::Null, |invitation| invitation.to_json());
             fields["kubeconfig"] = layout::ADMIN_CONF.into();
             fields["selfHosted"] = Record::is_self_hosted(&run.files)?.into();
-        } else if let Some(token) = first.filter(|_| self.is_selected("bootstrap-token") && !whole) {
+        } else if let Some(token) = made.filter(|_| is_shown && !whole) {
             text.push_str(&format!("[bootstrap-token] Using token: {}\n", token.expose()));
             fields["token"] = json!(token);
         }

@@ -5,10 +5,10 @@ use std::path::Path;
 use kadm_cluster::{Api, Locator};
 use kadm_components::Pod;
 use kadm_config::{
-    Component,
+    Cluster, Component,
     layout::{self, AGENT_UNIT},
 };
-use kadm_engine::{Error, Plan, Result, Step, manifest};
+use kadm_engine::{Error, Plan, Result, Step, etcd_data, manifest};
 use kadm_host::systemd::Verb;
 use kadm_selfhost::founder;
 use serde_json::Value;
@@ -35,18 +35,29 @@ impl Init<'_> {
         founder::abandon(run).await
     }
 
-    /// etcd keeps the peer address of its first start, and would give that to every later master.
-    pub(super) fn check_peer_address(&self, pods: &[Pod]) -> Result<()> {
+    /// Refuses what the earlier try has put in etcd for good. etcd would give its first peer address to every later master.
+    pub(super) fn check_against_earlier_try(&self, pods: &[Pod]) -> Result<()> {
         const FLAG: &str = "initial-advertise-peer-urls";
-        let files = &self.session.run.files;
-        let has_run = |etcd: &Pod| {
-            let folder = etcd.flag("data-dir").and_then(|folder| etcd.host_path(folder));
-            folder.is_some_and(|folder| files.exists(Path::new(&folder).join("member")))
+        let (files, new) = (&self.session.run.files, &self.record.master);
+        let Some(old) = self.stored.filter(|_| self.is_retry()) else { return Ok(()) };
+        let etcd = manifest::of(files, Component::Etcd).ok().flatten();
+        let has_run = match etcd.as_ref().and_then(etcd_data::folder) {
+            Some(folder) => files.exists(Path::new(&folder).join("member")),
+            None => old.cluster().local_etcd().is_none() && files.exists(layout::KUBELET_CONFIG),
         };
-        let old = manifest::of(files, Component::Etcd).ok().flatten().filter(|etcd| self.is_retry() && has_run(etcd));
-        let new = pods.iter().find(|pod| pod.component() == Component::Etcd);
-        match (old.as_ref().and_then(|pod| pod.flag(FLAG)), new.and_then(|pod| pod.flag(FLAG))) {
-            (Some(old), Some(new)) if old != new => Err(fixed("etcd the peer address", old, new)),
+        let peer = |pod: Option<&Pod>| pod.and_then(|pod| pod.flag(FLAG)).map(str::to_owned);
+        let range = |cluster: &Cluster| cluster.config.networking.pod_subnet.map(|range| range.to_string());
+        let held = [
+            (
+                "etcd the peer address",
+                peer(etcd.as_ref()),
+                peer(pods.iter().find(|pod| pod.component() == Component::Etcd)),
+            ),
+            ("the node the name", Some(old.node().name.to_string()), Some(new.node.name.to_string())),
+            ("the cluster the podSubnet", range(old.cluster()), range(&new.cluster).or(Some("none".into()))),
+        ];
+        match held.into_iter().find(|(_, old, new)| has_run && old != new && old.is_some() && new.is_some()) {
+            Some((what, Some(old), Some(new))) => Err(fixed(what, &old, &new)),
             _ => Ok(()),
         }
     }

@@ -1,5 +1,7 @@
 //! The last spec of each component that proved healthy, with the configuration files that it was proven with.
 
+mod store;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::Path,
@@ -7,12 +9,12 @@ use std::{
 
 use jiff::Timestamp;
 use kadm_components::{Pod, certificates};
-use kadm_config::{Component, Master, layout, yaml};
+use kadm_config::{Master, yaml};
 use kadm_host::Files;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Plan, Result, Step, stored};
+use crate::{Plan, Result, Step};
 
 /// The flags whose files are frozen. Certificates, keys, kubeconfigs, tokens and encryption keys stay live: an old
 /// copy would expire, bring back a revoked credential, or fail to read what was written since.
@@ -28,6 +30,9 @@ const FROZEN_FLAGS: [&str; 9] = [
     "tracing-config-file",
 ];
 
+/// A running API server reads these again when they change. They say who may do what.
+const RELOADED_FLAGS: [&str; 2] = ["authentication-config", "authorization-config"];
+
 /// Where a pod finds the copies. Each keeps its own path below this folder.
 const COPIES: &str = "/etc/kadm-known-good";
 
@@ -40,25 +45,6 @@ pub struct KnownGood {
 }
 
 impl KnownGood {
-    pub fn load(files: &Files, component: Component) -> Result<Option<Self>> {
-        stored::load(files, &Self::path(component))
-    }
-
-    pub fn path(component: Component) -> String {
-        format!("{}/{component}.json", layout::KNOWN_GOOD_DIR)
-    }
-
-    pub fn exists(files: &Files, component: Component) -> bool {
-        files.exists(Self::path(component))
-    }
-
-    /// One file holds the spec and its copies, so that no crash can part them.
-    pub fn plan(&self) -> Plan {
-        let mut plan = Plan::default();
-        plan.secret(Self::path(self.pod.component()), stored::encode(self));
-        plan
-    }
-
     /// Reads the files that `pod` names, and those that they name in turn with `path:`.
     pub fn capture(files: &Files, pod: Pod) -> Result<Self> {
         let named = pod.flags().into_iter().filter(|(flag, _)| FROZEN_FLAGS.contains(flag));
@@ -75,6 +61,28 @@ impl KnownGood {
             frozen.insert(path, text);
         }
         Ok(Self { pod, files: frozen })
+    }
+
+    /// The flag and the path of each file that the server reloads.
+    pub fn reloaded(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pod
+            .flags()
+            .into_iter()
+            .filter(|(flag, path)| RELOADED_FLAGS.contains(flag) && self.files.contains_key(*path))
+    }
+
+    /// The same spec with what those files hold now, if that differs and is a document.
+    pub fn with_live_reloaded(&self, files: &Files) -> Option<Self> {
+        let live = self.reloaded().filter_map(|(_, path)| {
+            let text =
+                files.read_text(self.pod.host_path(path)?).ok()?.filter(|text| Some(text) != self.files.get(path))?;
+            yaml::read_one(path, text.as_bytes())
+                .is_ok_and(|it| it["kind"].is_string())
+                .then(|| (path.to_owned(), text))
+        });
+        let mut live = live.peekable();
+        live.peek()?;
+        Some(Self { pod: self.pod.clone(), files: self.files.clone().into_iter().chain(live).collect() })
     }
 
     /// A frozen file that changed after `moment`, so that a program started then has not been proven with it.
@@ -153,6 +161,7 @@ fn references(value: &mut Value, key: &str, visit: &mut impl FnMut(&str, &mut St
 
 #[cfg(test)]
 mod tests {
+    use kadm_config::Component;
     use kadm_host::Mode;
     use serde_json::json;
 

@@ -1,0 +1,102 @@
+//! The members that a restore leaves behind. One that went on would be a second cluster under the same CA.
+
+use std::net::{IpAddr, SocketAddr};
+
+use futures::future::join_all;
+use kadm_components::etcd::url;
+use kadm_config::{Master, layout};
+use kadm_engine::{
+    Error, Result, connect, keystore,
+    quorum::{self, Quorum},
+};
+use kadm_host::{Files, network};
+use serde::{Deserialize, Serialize};
+
+use super::{Kit, fence};
+use crate::membership::addresses_of;
+
+const DEADLINE: std::time::Duration = std::time::Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub address: IpAddr,
+}
+
+pub fn of(quorum: &Quorum) -> Vec<Member> {
+    let members = quorum.voters().map(|seat| &seat.member);
+    members.filter_map(|it| Some(Member { name: it.label().into(), address: addresses_of(it).next()? })).collect()
+}
+
+fn address_in(url: &str) -> Option<IpAddr> {
+    Some(url.split_once("://")?.1.parse::<SocketAddr>().ok()?.ip())
+}
+
+/// Those that this machine's files name, for when no member answers.
+pub fn on_disk(files: &Files, master: &Master) -> Vec<Member> {
+    let urls: Vec<String> = match master.cluster.config.api_server.extra_args.get("etcd-servers") {
+        Some(listed) => listed.split(',').map(str::to_owned).collect(),
+        None => quorum::known_urls(files, master).into_iter().collect(),
+    };
+    let peers = keystore::situation(files, master).etcd_peers;
+    let name = |address: IpAddr| {
+        let peer =
+            peers.iter().filter_map(|peer| peer.split_once('=')).find(|(_, url)| address_in(url) == Some(address));
+        peer.map_or(address.to_string(), |(name, _)| name.into())
+    };
+    urls.iter().filter_map(|url| address_in(url)).map(|address| Member { name: name(address), address }).collect()
+}
+
+pub fn in_backup(kit: &Kit) -> Vec<Member> {
+    let master = &kit.record.master;
+    let own = Member { name: master.node.name.to_string(), address: master.api.ip() };
+    if kit.members.is_empty() { vec![own] } else { kit.members.clone() }
+}
+
+/// Whether an API server with a certificate of this cluster's CA is there, whatever it has to say.
+async fn has_api(files: &Files, url: &str) -> bool {
+    let Ok(api) = connect::at(files, layout::ADMIN_CONF, url) else { return false };
+    api.with_deadline(DEADLINE).bytes("/livez").await.err().is_none_or(|error| error.code().is_some())
+}
+
+async fn is_alive(files: &Files, master: &Master, address: IpAddr) -> bool {
+    let etcd = connect::etcd_at(files, master, &url(address, layout::ETCD_CLIENT_PORT));
+    let status = async { etcd.ok()?.with_deadline(DEADLINE).status().await.ok() };
+    let api = url(address, master.api.port());
+    match tokio::join!(status, has_api(files, &api)) {
+        (Some(status), _) => !status.errors.iter().any(|alarm| fence::is_fence(alarm)),
+        (None, has_api) => has_api,
+    }
+}
+
+fn goes_on(names: &str) -> Error {
+    Error::input(format!("the cluster still runs on {names}, so a restore would make a second one with the same keys"))
+        .remedy("run `kadm reset --break-quorum` there first, or turn it off; it can join again after the restore")
+}
+
+/// Refuses while the cluster answers at its stable address, where a master may be that no backup knows of.
+pub async fn check_endpoint(files: &Files, master: &Master) -> Result<()> {
+    match &master.cluster.config.control_plane_endpoint {
+        Some(endpoint) if has_api(files, &master.cluster_endpoint().url()).await => Err(goes_on(&endpoint.to_string())),
+        _ => Ok(()),
+    }
+}
+
+/// The addresses of the members on other machines. None may answer, and each must be `named` as lost.
+/// `files` has the keys of `master`.
+pub async fn lost(files: &Files, master: &Master, mut members: Vec<Member>, named: &[String]) -> Result<Vec<IpAddr>> {
+    let own = network::addresses();
+    members.retain(|member| !own.contains(&member.address) && member.address != master.api.ip());
+    let alive = join_all(members.iter().map(|member| is_alive(files, master, member.address))).await;
+    let alive: Vec<_> = members.iter().zip(alive).filter(|(_, is)| *is).map(|(it, _)| it.name.as_str()).collect();
+    if !alive.is_empty() {
+        return Err(goes_on(&alive.join(", ")));
+    }
+    let is_named = |member: &&Member| named.iter().any(|it| *it == member.name || it.parse() == Ok(member.address));
+    if let Some(member) = members.iter().find(|member| !is_named(member)) {
+        let all: Vec<_> = members.iter().map(|member| member.name.as_str()).collect();
+        return Err(Error::input(format!("the member {} does not answer, but it may only be cut off", member.name))
+            .remedy(format!("bring it back, or make sure that it is off and give --lost {}", all.join(","))));
+    }
+    Ok(members.iter().map(|member| member.address).collect())
+}
