@@ -67,7 +67,8 @@ async fn answer(
         path.strip_prefix("/prestop/").and_then(Component::named).and_then(|component| shared.posts.get(&component));
     let mut response = Response::default();
     let is_kubelet = async || tokio::task::spawn_blocking(move || network::is_from_kubelet(peer, AGENT_PORT)).await;
-    if post.is_some() && !is_kubelet().await.unwrap_or(false) {
+    let is_probe = request.headers().get("user-agent").is_some_and(|name| name.as_bytes().starts_with(b"kube-probe"));
+    if post.is_some() && (is_probe || !is_kubelet().await.unwrap_or(false)) {
         *response.status_mut() = StatusCode::FORBIDDEN;
     } else if let Some(post) = post {
         let mut ticket = 0;

@@ -8,7 +8,7 @@ use kadm_engine::{Probe, Result, Run, Step, cause, known_good::KnownGood};
 use kadm_host::{
     Mode,
     cri::{Container, INCARNATION, Origin, Runtime, State},
-    load, process,
+    load, process, systemd,
 };
 
 /// The kubelet's back-off grows to minutes. A standby that has exited is made a new pod instead, at most this often.
@@ -39,6 +39,14 @@ pub struct Standby {
 
 fn folder(component: Component) -> String {
     format!("{}/{component}", layout::STANDBY_DIR)
+}
+
+/// A kubelet that somebody has stopped is not to be started, and its idleness is no fault of a spec.
+pub async fn kubelet_has_run_for(time: Duration) -> bool {
+    let is_up = |unit: systemd::Unit| {
+        unit.state == systemd::State::Running && unit.started.is_some_and(|at| at + time <= kadm_host::now())
+    };
+    systemd::unit(systemd::KUBELET).await.is_ok_and(is_up)
 }
 
 impl Standby {
@@ -130,7 +138,10 @@ impl Standby {
         let (same, next, age) = (self.attempt, self.attempt + 1, self.started.elapsed());
         match self.container(containers) {
             _ if self.incarnation.is_empty() => Some(same),
-            None => (age > load::stretched(START_LIMIT)).then_some(next),
+            None => {
+                let limit = load::stretched(START_LIMIT);
+                (age > limit && kubelet_has_run_for(limit).await).then_some(next)
+            }
             Some(container) if container.state == State::Exited => {
                 let is_own = |exit: kadm_host::cri::Exit| {
                     (1..=128).contains(&exit.code) && !cause::is_passing(&cause::telling_lines(&exit.log))

@@ -23,7 +23,7 @@ use crate::{
     proof::Proof,
     shared::{Post, Shared},
     slice::Slice,
-    standby::Standby,
+    standby::{self, Standby},
 };
 
 /// Each look at a server that is not ready yet costs a new client, on a machine that is busy starting that server.
@@ -195,7 +195,10 @@ impl<'a> Supervisor<'a> {
             was_ever_healthy: self.primary.was_ever_healthy,
             is_slow: load::is_starved()
                 && match self.primary.state {
-                    Primary::Absent => self.door.is_none() || is_static(),
+                    // Only a standby may be able to give a workload its pod.
+                    Primary::Absent => {
+                        is_static() || (self.door.is_none() && self.primary.lasted() < Duration::from_secs(60))
+                    }
                     _ => self.primary.is_at_work(),
                 },
         }
@@ -218,6 +221,7 @@ impl<'a> Supervisor<'a> {
         }
         // A kubelet that has not reached the API since its start replaces no pod.
         if !shared.api_is_served()
+            && standby::kubelet_has_run_for(Duration::ZERO).await
             && let Err(error) = shared.run.apply(Step::Service(Verb::Restart, KUBELET)).await
         {
             self.complain(error.to_string());

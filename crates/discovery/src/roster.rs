@@ -79,7 +79,7 @@ pub async fn differing(api: &Api, former: &[NodeLabels], groups: &[NodeLabels]) 
 /// What the routes and the labels depend on. Every Node reports the rest of its status anew every few minutes.
 fn essence(node: Value) -> Value {
     json!({
-        "metadata": {"name": node["metadata"]["name"], "labels": node["metadata"]["labels"]},
+        "metadata": {"name": node["metadata"]["name"], "labels": node["metadata"]["labels"], "creationTimestamp": node["metadata"]["creationTimestamp"]},
         "spec": {"podCIDRs": node["spec"]["podCIDRs"]},
         "status": {"addresses": node["status"]["addresses"]},
     })

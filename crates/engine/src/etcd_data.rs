@@ -1,14 +1,31 @@
 //! Whether a member's data is there. An etcd that finds none founds an empty cluster under the old one's keys.
 
 use kadm_components::Pod;
-use kadm_config::layout;
+use kadm_config::{Component, ImageTag, Master, layout};
 use kadm_host::Files;
 
-use crate::{Error, Kind};
+use crate::{Error, Kind, manifest};
 
 /// The folder on the host that a member's pod keeps its data in.
 pub fn folder(etcd: &Pod) -> Option<String> {
     etcd.host_path(etcd.flag("data-dir")?)
+}
+
+/// `master` with the tag of the etcd that has its data, unless the user has named one. The release's own may be older,
+/// or a minor release ahead, and only `apply` and `upgrade` check such a move.
+pub fn with_present_image(files: &Files, master: &Master) -> Master {
+    let present =
+        manifest::or_known_good(files, Component::Etcd).ok().flatten().filter(|etcd| loss(files, etcd).is_none());
+    let mut master = master.clone();
+    if let Some(etcd) = master.cluster.config.etcd.local.as_mut().filter(|etcd| etcd.image_tag.is_none()) {
+        etcd.image_tag = present.and_then(|pod| ImageTag::of_image(pod.image()));
+    }
+    master
+}
+
+/// Where a lone member's data is kept until its new image has proved healthy.
+pub fn copy_in(folder: &str) -> String {
+    format!("{folder}/{}upgrade", layout::KEPT_ETCD_DATA)
 }
 
 /// The loss, if the pod's folder lacks the log or the database.

@@ -184,6 +184,7 @@ impl Run {
                     Change::Lead(member) => (Action::Update, format!("etcd's leader to {}", member.label())),
                     Change::Compact(revision) => (Action::Remove, format!("etcd's history before revision {revision}")),
                     Change::Defragment(member) => (Action::Update, format!("the database file of {}", member.label())),
+                    Change::Put(key, _) => (Action::Update, format!("etcd's key {key}")),
                     Change::Fence(_) => (Action::Stop, "an etcd from before the restore".into()),
                     Change::Disarm(id) => (Action::Remove, format!("the space alarm of etcd member {id:x}")),
                 };

@@ -24,9 +24,18 @@ pub struct NodeRoutes {
 }
 
 impl RouteTable {
+    /// A kubelet can name any range as it registers, so an older Node's stands against a newer one's.
     pub fn of(nodes: &[&Value]) -> Self {
+        let (mut nodes, mut taken) = (nodes.to_vec(), BTreeMap::<IpAddr, IpAddr>::new());
+        nodes.sort_by_key(|node| ["creationTimestamp", "name"].map(|key| node["metadata"][key].as_str()));
         let entry = |node: &&Value| {
-            let ranges = Vec::deserialize(&node["spec"]["podCIDRs"]).ok()?;
+            let mut ranges = Vec::<IpNet>::deserialize(&node["spec"]["podCIDRs"]).ok()?;
+            ranges.retain(|range| {
+                let is_free =
+                    taken.range(..=range.broadcast()).next_back().is_none_or(|(_, end)| *end < range.network());
+                taken.extend(is_free.then(|| (range.network(), range.broadcast())));
+                is_free
+            });
             Some((
                 node["metadata"]["name"].as_str()?.into(),
                 NodeRoutes { ranges, addresses: nodes::internal_addresses(node) },
@@ -75,13 +84,19 @@ mod tests {
     }
 
     #[test]
-    fn only_other_nodes_ranges_within_the_pods_subnet_are_routed() {
+    fn only_other_nodes_own_ranges_within_the_pods_subnet_are_routed() {
+        let newer = |mut node: Value| {
+            node["metadata"]["creationTimestamp"] = "2030-01-01T00:00:00Z".into();
+            node
+        };
         let nodes = [
             node("own", &["10.244.0.0/24"], &["192.0.2.1"]),
             node("dual", &["10.244.1.0/24", "fd00:1::/64"], &["2001:db8::2", "192.0.2.2"]),
             node("sloppy", &["10.244.2.9/24"], &["192.0.2.3"]),
             node("hosts", &["192.0.2.0/25"], &["192.0.2.4"]),
             node("wider", &["10.0.0.0/8"], &["192.0.2.5"]),
+            newer(node("a-copy", &["10.244.1.0/24"], &["192.0.2.6"])),
+            newer(node("a-part", &["10.244.0.128/25"], &["192.0.2.7"])),
         ];
         let pods = ["10.244.0.0/16", "fd00::/16"].map(|range| range.parse().unwrap());
         let gateways = RouteTable::of(&nodes.each_ref()).gateways("own", &pods);

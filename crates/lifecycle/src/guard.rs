@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use kadm_components::Pod;
 use kadm_config::{Component, layout};
 use kadm_engine::{
-    Result, Run, Step, etcd_data, manifest,
+    Plan, Result, Run, Step, etcd_data, manifest,
     record::{MasterRecord, Record},
 };
 use kadm_host::now;
@@ -13,6 +14,10 @@ use crate::backup::schedule::Series;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const LAST_SNAPSHOT: Duration = Duration::from_secs(20);
+
+fn member_folder(etcd: &Pod) -> Option<String> {
+    Some(format!("{}/member", etcd_data::folder(etcd)?))
+}
 
 /// Takes the manifest from the kubelet, or gives it back. `record` is that of a finished node.
 pub async fn check(run: &Run, record: &MasterRecord) -> Result<()> {
@@ -23,6 +28,12 @@ pub async fn check(run: &Run, record: &MasterRecord) -> Result<()> {
     let step = match (loss, files.exists(&path)) {
         (Some(loss), true) => {
             run.warn(format!("etcd is held back: {loss}"));
+            // The kubelet may start etcd again before the manifest is gone. It then finds this in its way.
+            let mut plan = Plan::default();
+            if let Some(member) = member_folder(&etcd).filter(|member| !files.exists(member)) {
+                plan.secret(member, "etcd's data is missing. kadm's agent removes this file within seconds.\n");
+            }
+            run.apply(plan).await.map_or_else(|error| run.warn(error.0.message), drop);
             // A member that still runs has its deleted database open, and this is the last chance to read that.
             if let Ok(Ok(path)) =
                 tokio::time::timeout(LAST_SNAPSHOT, Series::Rescue.extend(run, record, 2, now())).await
@@ -53,6 +64,10 @@ pub async fn keep(run: &Run, record: &MasterRecord) -> Result<()> {
         let is_lost = || etcd.as_ref().map(|etcd| etcd_data::loss(&run.files, etcd).is_some());
         let was_lost = is_lost();
         check(run, record).await?;
+        if let Some(obstacle) = etcd.as_ref().and_then(member_folder).filter(|member| run.files.is_file(member)) {
+            tokio::time::sleep(6 * INTERVAL).await;
+            run.apply(Plan::from_iter(run.files.is_file(&obstacle).then(|| Step::Absent(obstacle.into())))).await?;
+        }
         while (is_lost(), run.files.changed(&path)) == (was_lost, written) {
             tokio::time::sleep(INTERVAL).await;
         }

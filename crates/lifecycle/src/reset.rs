@@ -135,10 +135,12 @@ pub async fn remove_files(run: &Run, record: Option<&Record>, cleanup: &Cleanup)
         }
     }
     let backups = format!("{}/tmp", layout::KUBERNETES_DIR);
-    let mut paths = schedule::files_of(files, record.map(Record::cluster));
+    let pki = pki_files(files, record, cleanup);
+    let ca = pki.iter().find(|path| path.ends_with("ca.crt")).map(|path| path.display().to_string());
+    let mut paths = schedule::files_of(files, &ca.unwrap_or_default());
     paths.extend(named(files, &backups, &["kubeadm-backup-etcd"]));
     // The PKI goes before the manifest that may be all that says where it is.
-    paths.extend(pki_files(files, record, cleanup));
+    paths.extend(pki);
     // An inventory's cloud settings hold that cloud's credentials.
     paths.extend(record.filter(|record| !record.node().annotations.is_empty()).map(|_| layout::CLOUD_CONFIG.into()));
     paths.extend(files.list(layout::KUBELET_DIR)?);

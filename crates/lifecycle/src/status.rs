@@ -288,7 +288,9 @@ impl Report {
         report.version = statuses.clone().next().map(|(_, status)| status.version.clone()).unwrap_or_default();
         let alarm = statuses.find_map(|(_, status)| status.errors.first());
         report.healthy = report.leader.is_some() && alarm.is_none();
-        if alarm.is_some_and(|alarm| fence::is_fence(alarm)) {
+        if let Some((own, status)) = quorum.own(master).and_then(|seat| seat.answer.as_ref())
+            && fence::is_left_behind(files, master, own, status).await
+        {
             self.problems.push(fence::EXPLANATION.into());
         } else if !report.healthy {
             self.problems.push(format!("etcd is not healthy: {}", alarm.map_or("it has no leader", String::as_str)));

@@ -33,8 +33,16 @@ pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Find
     for program in ["ip", "iptables"].into_iter().filter(|program| process::find(program).is_none()) {
         findings.fail(CHECK, format!("the built-in pod network needs `{program}`"), "install it");
     }
+    let is_untrusted = |folder: &&str| missing.iter().any(|name| files.is_file(format!("{folder}/{name}")));
     let missing = Some(missing.join(", ")).filter(|names| !names.is_empty());
-    let remedy = "install the standard CNI plugins, such as the package kubernetes-cni or containernetworking-plugins";
+    let remedy = &match PACKAGE_FOLDERS.into_iter().find(is_untrusted) {
+        Some(folder) => format!(
+            "others than root could change those in {folder}; run `chown -R root: {folder}; chmod -R go-w {folder}`"
+        ),
+        None => {
+            "install the standard CNI plugins, such as the package kubernetes-cni or containernetworking-plugins".into()
+        }
+    };
     match (&folders, missing) {
         (Some(folders), Some(names)) => {
             let message = format!(

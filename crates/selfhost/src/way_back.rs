@@ -52,6 +52,7 @@ impl Restoration {
     }
 
     pub fn from_configuration(run: &Run, master: &Master, component: Component) -> Result<Self> {
+        let master = &kadm_engine::etcd_data::with_present_image(&run.files, master);
         let pod = static_pod(master, component, &kadm_engine::keystore::situation(&run.files, master))?;
         let mut plan = Plan::default();
         plan.file(component.manifest_path(), pod.to_yaml(), Mode::Private);

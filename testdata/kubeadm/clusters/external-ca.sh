@@ -11,7 +11,8 @@ kubeadm init phase certs sa --config /root/cluster.yaml
 sign() {
     openssl x509 -req -in "$2" -CA $pki/$1.crt -CAkey /root/ca/$1.key -copy_extensions copy -days 30 -out "$3"
 }
-for request in $(find $pki -name '*.csr'); do
+requests=$(find $pki -name '*.csr')
+for request in $requests; do
     case $request in
     *etcd*) ca=etcd/ca ;;
     *front-proxy*) ca=front-proxy-ca ;;

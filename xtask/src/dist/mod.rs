@@ -37,7 +37,10 @@ fn stage(workspace: &Workspace, kadm: &Path, prefix: &Path) -> Result<()> {
     pages.iter().try_for_each(|(name, page)| files::write(&share.join("man/man1").join(name), page))?;
     run(Command::new("gzip").args(["--best", "--no-name", "--recursive"]).arg(share.join("man")))?;
     let (root, docs) = (workspace.root(), share.join("doc/kadm"));
-    for path in files::entries(&root.join("docs")).into_iter().chain(["README.md", "LICENSE"].map(|it| root.join(it))) {
+    for path in files::entries(&root.join("docs"))
+        .into_iter()
+        .chain(["README.md", "CHANGELOG.md", "LICENSE"].map(|it| root.join(it)))
+    {
         files::copy(&path, &docs.join(path.strip_prefix(root)?))?;
     }
     files::write(&docs.join("copyright"), include_str!("copyright"))?;

@@ -50,7 +50,7 @@ pub(super) fn serve(node: &Node) -> Result<()> {
         node.ok(&format!("curl -sf -u {USER}:{PASSWORD} {ADDRESS}/v2/"))
     })?;
     let push = format!(
-        "for image in $(ctr -n k8s.io images ls -q | grep -v ^sha256); do
+        "images=$(ctr -n k8s.io images ls -q | grep -v ^sha256); for image in $images; do
            ctr -n k8s.io images push --plain-http -u {USER}:{PASSWORD} {ADDRESS}/${{image##*/}} $image >/dev/null
          done"
     );

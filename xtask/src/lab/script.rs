@@ -22,9 +22,12 @@ pub fn checked(script: &str) -> Result<String> {
         let first = statement.split_whitespace().find(|word| !openers.contains(word)).unwrap_or_default();
         let is_condition = ["if", "elif", "while", "until"].contains(&first);
         let advice = match () {
-            () if first == "!" => "write `not COMMAND`",
-            () if statement.contains(" && ") && !is_condition => "part the commands with `;`, or use `if`",
-            () if statement.contains("-z \"$(") && !is_condition => "write `silent COMMAND`",
+            () if first == "!" || statement.contains("|| !") => "write `not COMMAND`",
+            () if statement.contains("&&") && !is_condition => "part the commands with `;`, or use `if`",
+            () if ["-z \"$(", "-z $(", ")\" = \"\""].iter().any(|it| statement.contains(it)) && !is_condition => {
+                "write `silent COMMAND`"
+            }
+            () if statement.replace(" in $(seq", "").contains(" in $(") => "put the list in a variable first",
             () if ["| grep -q", "| head"].iter().any(|it| statement.contains(it)) => {
                 "let the reader take all its input"
             }
@@ -47,8 +50,18 @@ mod tests {
             let run = |script| Command::new("bash").arg("-c").arg(script).output().unwrap().status.success();
             checked(&format!("{script}; true")).ok().map(run)
         };
-        for ignored in ["! true", "for _ in 1; do ! true; done", "false && true", "test -z \"$(false)\"", "yes | head"]
-        {
+        for ignored in [
+            "! true",
+            "for _ in 1; do ! true; done",
+            "false && true",
+            "test -z \"$(false)\"",
+            "yes | head",
+            "false&&true",
+            "false || ! true",
+            "[ -z $(false) ]",
+            "test \"$(false)\" = \"\"",
+            "for _ in $(false); do true; done",
+        ] {
             assert_eq!(passes(ignored), None, "{ignored}");
         }
         for failing in [

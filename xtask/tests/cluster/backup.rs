@@ -74,8 +74,7 @@ fn the_agent_keeps_snapshots_and_follows_its_binary_and_a_full_etcd_is_mended() 
     prints(&master, "ls /var/lib/kadm/snapshots | wc -l", "3")?;
     let early = list()?;
 
-    let programs =
-        "for pid in $(pgrep -f '^(/var/lib/kadm/bin|/usr/local/libexec/kadm)/kadm'); do tail -c 3 /proc/$pid/exe; done";
+    let programs = "pids=$(pgrep -f '^(/var/lib/kadm/bin|/usr/local/libexec/kadm)/kadm'); for pid in $pids; do tail -c 3 /proc/$pid/exe; done";
     unnoticed("a new binary, a snapshot and a defragmentation", &master, &worker, || {
         master.ok("echo broken >/usr/local/bin/kadm.new; cp /usr/local/bin/kadm .; printf new >>kadm; mv /usr/local/bin/kadm{.new,}")?;
         eventually("the refusal", MINUTE, || master.ok("journalctl -u kadm-agent | grep 'the agent stays as it is'"))?;

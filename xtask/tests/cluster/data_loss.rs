@@ -25,7 +25,9 @@ fn an_upgraded_master_loses_its_data_is_restored_and_is_reset_with_a_backup() ->
     master.ok("kadm etcd snapshot - | gzip >piped.gz; zcat piped.gz >piped.db; etcdutl snapshot status piped.db
          kadm etcd snapshot --with-keys - | tar t kadm.json; test ! -e ./-")?;
 
-    master.ok("systemctl stop kadm-agent; rm -r /var/lib/etcd/member")?;
+    master.ok("rm -r /var/lib/etcd/member; pkill -9 -x etcd; sleep 10; test ! -e /var/lib/etcd/member")?;
+    // The same holds for a loss while the machine was off.
+    master.ok("systemctl stop kadm-agent kubelet; cd /etc/kubernetes/manifests; mv .etcd.yaml.withheld etcd.yaml")?;
     let before = master.ok(&format!("ls {SNAPSHOTS}"))?;
     master.power_off()?;
     master.power_on()?;
@@ -53,6 +55,9 @@ fn an_upgraded_master_loses_its_data_is_restored_and_is_reset_with_a_backup() ->
 fn a_restore_makes_no_second_cluster_and_a_lost_master_stops_when_it_returns() -> Result<()> {
     let lab = lab!()?;
     let [old, new] = lab.add_nodes(["cp1", "cp2"])?;
+    // A tag that names no version has the restore try etcdutl first, which this image lacks.
+    let retag = "ctr -n k8s.io images tag registry.k8s.io/etcd:{3.5.16-0,own}; sed -i s/3.5.16-0/own/ cluster.yaml";
+    [&old, &new].iter().try_for_each(|node| node.ok(retag).map(drop))?;
     old.ok(&format!("{INIT}; kubectl create configmap kept; kadm etcd snapshot --with-keys backup.tar"))?;
     new.write("/root/backup.tar", old.read_bytes("/root/backup.tar")?)?;
     let restore = recipe("Rebuild on a new machine")?;

@@ -71,7 +71,13 @@ fn each_file_is_mended(node: &Node) -> Result<()> {
     let files = node.ok(STORED)?;
     println!("{}: {}", node.name(), files.replace('\n', " "));
     for file in files.lines() {
-        let is_whole = format!("test $(stat -L -c %s {file}) -gt 9");
+        // A kubeconfig gets a new key, and a history starts again from the newest spec.
+        let is_whole = match file.rsplit('/').next().unwrap_or_default() {
+            "agent.conf" => format!("kubectl --kubeconfig {file} get nodes"),
+            name if name.contains("history") => format!("jq -e .specs[0].pod {file}"),
+            _ => format!("cmp whole {file}"),
+        };
+        node.ok(&format!("cp -L {file} whole"))?;
         for damage in [format!("printf '{{\"form' >{file}.cut; mv {file}.cut {file}"), format!("rm {file}")] {
             node.ok(&damage)?;
             eventually(&format!("the repair of `{damage}`"), MINUTE / 3, || node.ok(&is_whole))?;

@@ -186,7 +186,7 @@ fn a_watch_whose_connection_dies_silently_resumes() -> Result<()> {
 fn an_agent_that_was_installed_under_var_lib_moves() -> Result<()> {
     let lab = lab!()?;
     let master = lab.add_node("cp1")?;
-    master.ok(&format!("{INIT} --discovery-service"))?;
+    master.ok(&format!("umask 077; {INIT} --discovery-service; kubectl -n kube-system rollout status deployment/kube-discovery --timeout=60s"))?;
     master.ok("systemctl stop kadm-agent; rm /var/lib/kadm/bin; cp -r /usr/local/libexec/kadm /var/lib/kadm/bin
                rm -r /usr/local/libexec/kadm /etc/systemd/system/kubelet.service.d/10-kadm.conf
                sed -i s,/usr/local/libexec/kadm,/var/lib/kadm/bin, /etc/systemd/system/kadm-agent.service")?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use xtask::{eventually, lab};
 
 use crate::support::*;
@@ -72,6 +72,7 @@ fn a_standby_does_not_bring_back_an_issuer_that_was_removed() -> Result<()> {
         "jq '.jwt = []' /srv/api/authentication.yaml >/srv/api/new; mv /srv/api/new /srv/api/authentication.yaml",
     )?;
     prints(&master, ask, "401")?;
+    eventually("the copies to follow", MINUTE, || master.ok("not grep -r 127.0.0.1:8443 /var/lib/kadm/known-good"))?;
 
     let asker = master
         .spawn(&format!("for _ in $(seq 600); do {ask} >>codes; sleep 0.2; if [ -e done ]; then break; fi; done"))?;
@@ -82,7 +83,5 @@ fn a_standby_does_not_bring_back_an_issuer_that_was_removed() -> Result<()> {
     master.ok("touch done")?;
     asker.succeed()?;
     assert_eq!(master.ok("sort -u codes")?, "401");
-    settled(&master)?;
-    ensure!(!master.read("/var/lib/kadm/known-good/kube-apiserver.json")?.contains("8443"));
-    Ok(())
+    settled(&master)
 }

@@ -108,8 +108,30 @@ pub struct Alarms {
 pub struct Range {
     #[prost(string, tag = "1")]
     pub key: String,
+    #[prost(bool, tag = "7")]
+    pub serializable: bool,
     #[prost(bool, tag = "9")]
     pub count_only: bool,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Found {
+    #[prost(message, repeated, tag = "2")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Entry {
+    #[prost(string, tag = "5")]
+    pub value: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub struct Put {
+    #[prost(string, tag = "1")]
+    pub key: String,
+    #[prost(string, tag = "2")]
+    pub value: String,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

@@ -6,7 +6,9 @@ mod messages;
 
 use std::time::Duration;
 
-use messages::{AlarmRequest, Alarms, Compaction, Empty, MemberId, Members, NewMember, Range, SnapshotPart};
+use messages::{
+    AlarmRequest, Alarms, Compaction, Empty, Found, MemberId, Members, NewMember, Put, Range, SnapshotPart,
+};
 pub use messages::{Header, Member, Status};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, client::Grpc, transport::Channel};
@@ -46,6 +48,8 @@ pub enum Change {
     Disarm(u64),
     /// Raises the alarm of corruption for a member of this id, under which etcd serves nothing.
     Fence(u64),
+    /// Takes a key and its value.
+    Put(&'static str, String),
 }
 
 impl Etcd {
@@ -126,7 +130,14 @@ impl Etcd {
 
     /// Looks a key up, which takes a leader and the right to that key.
     pub async fn read(&self, key: &str) -> Result<()> {
-        self.call("KV/Range", Range { key: key.into(), count_only: true }).await.map(|Empty {}| ())
+        self.call("KV/Range", Range { key: key.into(), count_only: true, serializable: false }).await.map(|Empty {}| ())
+    }
+
+    /// The value that this member has for a key, with or without a quorum.
+    pub async fn peek(&self, key: &str) -> Result<Option<String>> {
+        let found: Found =
+            self.call("KV/Range", Range { key: key.into(), count_only: false, serializable: true }).await?;
+        Ok(found.entries.into_iter().next().map(|entry| entry.value))
     }
 
     pub async fn change(&self, change: &Change) -> Result<()> {
@@ -139,6 +150,7 @@ impl Etcd {
             Change::Lead(member) => self.call("Maintenance/MoveLeader", MemberId { id: member.id }).await,
             &Change::Compact(revision) => self.call("KV/Compact", Compaction { revision, physical: true }).await,
             Change::Defragment(_) => self.call("Maintenance/Defragment", Empty {}).await,
+            Change::Put(key, value) => self.call("KV/Put", Put { key: (*key).into(), value: value.clone() }).await,
             &Change::Fence(member_id) => {
                 let request = AlarmRequest { action: messages::ACTIVATE, member_id, alarm: messages::CORRUPT };
                 self.call("Maintenance/Alarm", request).await

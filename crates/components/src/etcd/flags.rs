@@ -32,6 +32,10 @@ pub fn is_removed(flag: &str, version: EtcdVersion) -> bool {
 /// Gives each experimental flag the name that the pod's own etcd has for it.
 pub fn respell(pod: &mut Pod) {
     let Some(version) = EtcdVersion::of_image(pod.image()) else { return };
+    // One that is turned off asks for nothing, so it can go without a word.
+    let idle =
+        pod.flags().into_iter().filter(|(flag, value)| is_removed(flag, version) && ["false", "off"].contains(value));
+    idle.map(|(flag, _)| flag.to_owned()).collect::<Vec<_>>().iter().for_each(|flag| pod.remove_flag(flag));
     let renamed_in = |name: &str| if name == "backend-bbolt-freelist-type" { 5 } else { 6 };
     let old = pod.flags().into_iter().filter(|(flag, _)| !is_removed(flag, version)).filter_map(|(flag, value)| {
         let name = flag.strip_prefix(EXPERIMENTAL).filter(|name| version.minor >= renamed_in(name))?;
@@ -60,7 +64,7 @@ mod tests {
     fn a_setting_keeps_its_meaning_under_the_name_that_the_image_knows() {
         let old = "etcd --feature-gates=InitialCorruptCheck=true --watch-progress-notify-interval=5s \
                    --experimental-watch-progress-notify-interval 1s --experimental-compact-hash-check-enabled \
-                   --experimental-initial-corrupt-check=false";
+                   --experimental-initial-corrupt-check=false --enable-v2=false";
         let respelt = |tag: &str| {
             let container =
                 json!({"name": "etcd", "image": format!("etcd:{tag}"), "command": old.split(' ').collect::<Vec<_>>()});

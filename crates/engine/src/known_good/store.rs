@@ -9,7 +9,10 @@ use crate::{Plan, Result, Step, stored};
 
 const KEPT: usize = 4;
 /// How the flags begin that say who may do what, or with which keys.
-const ACCESS_FLAGS: [&str; 9] = [
+const ACCESS_FLAGS: [&str; 12] = [
+    "admission-",
+    "disable-admission-",
+    "enable-admission-",
     "anonymous-auth",
     "authentication-",
     "authorization-",
@@ -92,7 +95,8 @@ impl KnownGood {
         let nature = |it: &Self| {
             let access =
                 it.pod.flags().into_iter().filter(|(flag, _)| ACCESS_FLAGS.iter().any(|start| flag.starts_with(start)));
-            let access: std::collections::BTreeSet<_> = access.map(|(flag, value)| format!("{flag}={value}")).collect();
+            let access: std::collections::BTreeSet<_> =
+                access.map(|(flag, value)| format!("{flag}={value} {:?}", it.files.get(value))).collect();
             (Version::of_image(it.pod.image()).map(|version| version.minor), access)
         };
         earlier

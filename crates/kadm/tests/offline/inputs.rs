@@ -122,6 +122,16 @@ fn the_nodes_name_wins_over_the_kubelets_flag() {
 }
 
 #[test]
+fn a_member_that_has_data_keeps_its_etcd_when_its_manifest_is_written_again() {
+    Scratch::new().ok(
+        "write() { kadm init phase etcd local --root r --config c.yaml; }; manifest=r/etc/kubernetes/manifests/etcd.yaml
+         write; sed -i s/etcd:3.6.5-0/etcd:3.5.21-0/ $manifest
+         mkdir -p r/var/lib/etcd/member/{wal,snap}; touch r/var/lib/etcd/member/{wal/0.wal,snap/db}
+         write; grep etcd:3.5.21-0 $manifest",
+    );
+}
+
+#[test]
 fn a_key_given_twice() {
     let flags = |value: &str| format!("scheduler:\n  extraArgs: [{{name: v, value: '{value}'}}]\n");
     let twice = |second: &str| with("c.yaml", &format!("{CONFIG}{}{second}", flags("3")));

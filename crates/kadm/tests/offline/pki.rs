@@ -89,11 +89,14 @@ fn a_run_that_was_killed_after_any_file_is_finished_by_the_next() {
 }
 
 #[test]
-fn a_leaf_that_lacks_a_name_is_issued_again_for_the_same_key() {
+fn a_leaf_that_lacks_a_name_is_issued_again_for_a_new_key() {
     let scratch = Scratch::new();
     let changed = scratch
         .ok("certs; certs --apiserver-cert-extra-sans API.example,*.wild.example 2>&1 | grep -E 'created|updated'");
-    assert_eq!(changed, "[certs] updated r/etc/kubernetes/pki/apiserver.crt");
+    assert_eq!(
+        changed,
+        "[certs] updated r/etc/kubernetes/pki/apiserver.key\n[certs] updated r/etc/kubernetes/pki/apiserver.crt"
+    );
     // A later run that knows nothing of those names keeps them.
     scratch.ok("certs --apiserver-cert-extra-sans other.example");
     let names = scratch.ok("openssl x509 -in $P/apiserver.crt -noout -ext subjectAltName");

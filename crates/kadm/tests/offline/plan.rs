@@ -152,7 +152,7 @@ fn a_cluster_that_cannot_be_built_is_refused_with_its_line() {
         ("- {address: 10.0.0.2, role: [worker], labels: {a: 'b,c=d'}}", "nodes[1].labels.a"),
         ("services: {etcd: {external_urls: ['https://e:2379']}}", "excludes nodes with the role etcd"),
         ("services: {kubelet: {extra_env: [hush]}}", "extra_env[0]: this must be NAME=VALUE"),
-        ("services: {kubelet: {cluster_dns_server: 10.96.0.10}}", "i.yml:4: dnsAddress"),
+        ("services: {kubelet: {cluster_dns_server: 10.96.0.10}}", "i.yml:4: services.kubelet.cluster_dns_server"),
         ("services: {kube-controller: {cluster_cidr: 10.43.0.0/16}}", "i.yml:4: networking.podSubnet"),
         ("services: {scheduler: {extra_binds: [relative]}}", "HOST-PATH:CONTAINER-PATH"),
         ("services: {kubeproxy: {extra_args: {proxy-mod: ipvs}}}", "Did you mean `proxy-mode`"),

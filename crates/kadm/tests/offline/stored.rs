@@ -37,6 +37,16 @@ fn assert_kept(text: &str, opened: &impl serde::Serialize, name: &str) {
     assert_whole(&text.parse().unwrap(), &stored::encode(opened).parse().unwrap(), name);
 }
 
+/// A finished master keeps only the ids of its tokens, which are whole in the cluster's Secrets.
+fn with_token_ids(record: &str) -> String {
+    let mut record: Value = record.parse().unwrap();
+    if let Some(master) = record["role"].get_mut("master") {
+        let tokens = std::mem::take(master["tokens"].as_array_mut().unwrap());
+        master["tokenIds"] = tokens.iter().map(|it| &it["token"].as_str().unwrap()[..6]).collect();
+    }
+    record.to_string()
+}
+
 fn text(files: &Files, path: &str) -> String {
     files.read_text(path).unwrap().unwrap()
 }
@@ -46,7 +56,11 @@ fn the_state_of_each_node() {
     for version in versions() {
         let [master, worker] = ["master", "worker"].map(|node| Files::under(version.join(node)));
         for files in [&master, &worker] {
-            assert_kept(&text(files, layout::NODE_RECORD), &Record::load(files).unwrap().unwrap(), "node.json");
+            assert_kept(
+                &with_token_ids(&text(files, layout::NODE_RECORD)),
+                &Record::load(files).unwrap().unwrap(),
+                "node.json",
+            );
             assert_kept(&text(files, layout::MASTER_LIST), &MasterList::load(files).unwrap(), "masters.json");
         }
         for component in Component::CONTROL_PLANE {

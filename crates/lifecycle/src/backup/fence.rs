@@ -1,93 +1,103 @@
 //! Stops a member that was named as lost in a restore, and has come back with the data from before it.
 //!
-//! The restored master raises an alarm in that etcd, which then refuses every read and write, after a reboot too.
+//! The restored master raises an alarm in that etcd, which then refuses every read and write, after a reboot too. An
+//! alarm takes a quorum, so a member without one asks its former peers itself.
 
-use std::time::Duration;
+use std::{net::IpAddr, time::Duration};
 
 use futures::future::join_all;
-use kadm_cluster::etcd::{Change, Header};
+use jiff::Timestamp;
+use kadm_cluster::etcd::{Change, Etcd, Status};
 use kadm_components::etcd::url;
 use kadm_config::{Component, Master, layout::ETCD_CLIENT_PORT};
-use kadm_engine::{
-    Result, Run, Step,
-    agent::{self, Server},
-    connect,
-    record::MasterRecord,
-};
-use kadm_host::cri::Runtime;
+use kadm_engine::{Result, Run, Step, connect, record::MasterRecord};
+use kadm_host::{Files, cri::Runtime};
+
+use super::members;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// An alarm names a member. This one spells "kadm", and tells the fence from a real corruption.
 const MARK: u64 = 0x6b61_646d;
-pub const EXPLANATION: &str = "this cluster was restored on another machine while this one was lost, so its etcd has been \
-                               stopped; run `kadm reset --break-quorum`, and join it again";
+/// The key that holds the time of the last restore. Revisions would not tell the later of two.
+const RESTORED: &str = "/kadm/restored";
+pub const EXPLANATION: &str = "this cluster was restored on another machine while this one was lost, so it has been \
+                               stopped here; run `kadm reset --break-quorum`, and join it again";
 
-/// Whether an alarm in a member's status is the fence.
-pub fn is_fence(alarm: &str) -> bool {
-    alarm.contains(&MARK.to_string())
+/// Whether a member's status has the fence among its alarms.
+pub fn is_raised(status: &Status) -> bool {
+    status.errors.iter().any(|alarm| alarm.contains(&MARK.to_string()))
 }
 
-/// Each restore gives etcd a new identity, and a higher revision than any restore before it.
-fn is_superseded(theirs: &Header, ours: &Header) -> bool {
-    theirs.cluster_id != ours.cluster_id && theirs.revision < ours.revision
+fn member(files: &Files, master: &Master, address: IpAddr) -> Result<Etcd> {
+    Ok(connect::etcd_at(files, master, &url(address, ETCD_CLIENT_PORT))?.with_deadline(INTERVAL))
+}
+
+pub async fn note_restore(run: &Run, master: &Master, now: Timestamp) -> Result<()> {
+    let own = member(&run.files, master, master.api.ip())?.with_patience(master.node.timeouts.etcd_call.0);
+    run.apply(Step::Etcd(own, Change::Put(RESTORED, now.to_string()))).await.map(drop)
+}
+
+/// Whether `newer` belongs to a later restore than `older`. Each restore gives etcd a new identity.
+async fn supersedes(newer: &Etcd, older: &Etcd) -> Result<bool> {
+    let describe = async |etcd: &Etcd| {
+        let id = etcd.status().await?.header.cluster_id;
+        Result::Ok((id, etcd.peek(RESTORED).await?.and_then(|time| time.parse::<Timestamp>().ok())))
+    };
+    let (newer, older) = tokio::try_join!(describe(newer), describe(older))?;
+    Ok(newer.0 != older.0 && newer.1 > older.1)
 }
 
 /// Looks out for the lost members. Only one with a certificate of this cluster's CA can answer.
-pub async fn keep(run: &Run, record: &MasterRecord) -> Result<()> {
-    let member = |address| {
-        Result::Ok(
-            connect::etcd_at(&run.files, &record.master, &url(address, ETCD_CLIENT_PORT))?.with_deadline(INTERVAL),
-        )
-    };
+pub async fn keep(run: &Run, MasterRecord { master, lost, .. }: &MasterRecord) -> Result<()> {
     let fence = async |address| {
-        let other = member(address)?;
-        let theirs = other.status().await?;
-        if !theirs.errors.iter().any(|it| is_fence(it))
-            && is_superseded(&theirs.header, &member(record.master.api.ip())?.status().await?.header)
+        let other = member(&run.files, master, address)?;
+        if !is_raised(&other.status().await?)
+            && supersedes(&member(&run.files, master, master.api.ip())?, &other).await?
         {
             run.apply(Step::Etcd(other, Change::Fence(MARK))).await?;
             run.warn(format!("the lost member at {address} has come back, and was stopped"));
         }
         Result::Ok(())
     };
-    while !record.lost.is_empty() {
+    while !lost.is_empty() {
         // That none answers is the usual case.
-        tokio::join!(join_all(record.lost.iter().copied().map(&fence)), tokio::time::sleep(INTERVAL));
+        tokio::join!(join_all(lost.iter().copied().map(&fence)), tokio::time::sleep(INTERVAL));
     }
     std::future::pending().await
+}
+
+/// Whether the cluster of this machine's member, which has this status, was restored elsewhere.
+pub async fn is_left_behind(files: &Files, master: &Master, own: &Etcd, status: &Status) -> bool {
+    let is_later = async |peer: members::Member| supersedes(&member(files, master, peer.address)?, own).await;
+    is_raised(status)
+        || status.leader == 0
+            && join_all(members::on_disk(files, master).into_iter().map(is_later))
+                .await
+                .into_iter()
+                .any(|it| it.unwrap_or(false))
 }
 
 /// An API server that has lost its etcd would go on answering from its caches. The next one never fills them.
 pub async fn obey(run: &Run, master: &Master) -> Result<()> {
     while master.own_etcd().is_some() {
-        tokio::time::sleep(2 * INTERVAL).await;
-        if agent::status().await?.of(Component::ApiServer).is_none_or(|status| status.serving == Server::Primary) {
-            continue;
-        }
-        let own = connect::etcd_at(&run.files, master, &url(master.api.ip(), ETCD_CLIENT_PORT))?;
-        if own.status().await.is_ok_and(|status| status.errors.iter().any(|it| is_fence(it))) {
-            run.warn(EXPLANATION);
-            let runtime = Runtime::at(&master.node.cri_socket);
-            for container in
-                runtime.control_plane().await?.iter().filter(|it| it.is_running() && it.component != Component::Etcd)
-            {
-                runtime.stop(container, Duration::ZERO).await?;
+        let own = member(&run.files, master, master.api.ip())?;
+        while let Ok(status) = own.status().await {
+            if is_left_behind(&run.files, master, &own, &status).await {
+                run.warn(EXPLANATION);
+                let runtime = Runtime::at(&master.node.cri_socket);
+                for container in runtime
+                    .control_plane()
+                    .await?
+                    .iter()
+                    .filter(|it| it.is_running() && it.component != Component::Etcd)
+                {
+                    runtime.stop(container, Duration::ZERO).await?;
+                }
+                return std::future::pending().await;
             }
-            break;
+            tokio::time::sleep(2 * INTERVAL).await;
         }
+        tokio::time::sleep(2 * INTERVAL).await;
     }
     std::future::pending().await
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_later_of_two_restores_stops_the_other() {
-        let at = |cluster_id, revision| Header { cluster_id, revision, member_id: 0 };
-        assert!(is_superseded(&at(1, 500), &at(2, 1 << 36)));
-        assert!(!is_superseded(&at(2, 1 << 36), &at(1, 500)));
-        assert!(!is_superseded(&at(2, 1), &at(2, 1 << 36)), "a machine that has joined again is a member");
-    }
 }

@@ -64,7 +64,7 @@ async fn is_alive(files: &Files, master: &Master, address: IpAddr) -> bool {
     let status = async { etcd.ok()?.with_deadline(DEADLINE).status().await.ok() };
     let api = url(address, master.api.port());
     match tokio::join!(status, has_api(files, &api)) {
-        (Some(status), _) => !status.errors.iter().any(|alarm| fence::is_fence(alarm)),
+        (Some(status), _) => !fence::is_raised(&status),
         (None, has_api) => has_api,
     }
 }

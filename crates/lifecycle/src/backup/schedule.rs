@@ -37,11 +37,16 @@ pub struct Snapshot {
 }
 
 /// A cluster goes by the start of its CA's pin. With it comes the time at which that CA was made.
-fn identity(files: &Files, cluster: &Cluster) -> Result<(String, Timestamp)> {
-    let path = cluster.pki("ca.crt");
-    let ca = keystore::bundle(files, &path)?.ok_or_else(|| Error::input(format!("{path} does not exist")))?;
+fn identity(files: &Files, path: &str) -> Result<(String, Timestamp)> {
+    let ca = keystore::bundle(files, path)?.ok_or_else(|| Error::input(format!("{path} does not exist")))?;
     let pin = ca.first().pin.to_string();
     Ok((pin.trim_start_matches("sha256:").chars().take(8).collect(), ca.first().issued()))
+}
+
+impl Snapshot {
+    fn is_of(&self, (id, since): &(String, Timestamp)) -> bool {
+        self.cluster.as_ref().map_or(self.taken >= *since, |own| own == id)
+    }
 }
 
 impl Series {
@@ -70,8 +75,8 @@ impl Series {
 
     /// This cluster's snapshots, the oldest first. One from the future comes of a wrong clock, and is passed over.
     pub fn list(self, files: &Files, cluster: &Cluster, now: Timestamp) -> Result<Vec<Snapshot>> {
-        let (id, since) = identity(files, cluster)?;
-        let is_own = |it: &Snapshot| it.taken <= now && it.cluster.as_ref().map_or(it.taken >= since, |its| *its == id);
+        let cluster = identity(files, &cluster.pki("ca.crt"))?;
+        let is_own = |it: &Snapshot| it.taken <= now && it.is_of(&cluster);
         Ok(files.list(SNAPSHOT_DIR)?.iter().filter_map(|path| self.read(path)).filter(is_own).collect())
     }
 
@@ -95,7 +100,8 @@ impl Series {
             .remedy("free some space, or mount a disk there")
         })?;
         run.apply(old.drain(..surplus).map(Step::Absent).collect::<Plan>()).await?;
-        let (id, mark) = (identity(files, cluster)?.0, if source.possibly_stale { "-stale" } else { "" });
+        let (id, mark) =
+            (identity(files, &cluster.pki("ca.crt"))?.0, if source.possibly_stale { "-stale" } else { "" });
         let (prefix, time, end) = (self.prefix(), now.strftime(TIME), if with_keys { "tar" } else { "db" });
         let path = format!("{SNAPSHOT_DIR}/{prefix}{time}-{id}-r{revision}{mark}.{end}");
         source.save(run, record, with_keys, &path).await?;
@@ -108,14 +114,13 @@ impl Series {
     }
 }
 
-/// Every file that kadm has put in the folder, but for those that name another cluster than this one.
-pub fn files_of(files: &Files, cluster: Option<&Cluster>) -> Vec<PathBuf> {
-    let id = cluster.and_then(|cluster| identity(files, cluster).ok()).map(|(id, _)| id);
-    let paths = files.list(SNAPSHOT_DIR).unwrap_or_default();
+/// Every file that kadm has put in the folder for the cluster of the CA at `ca`.
+pub fn files_of(files: &Files, ca: &str) -> Vec<PathBuf> {
+    let (paths, cluster) = (files.list(SNAPSHOT_DIR).unwrap_or_default(), identity(files, ca).ok());
     let all = paths
         .iter()
         .filter_map(|path| [Series::Scheduled, Series::Upgrade, Series::Rescue].iter().find_map(|it| it.read(path)));
-    let own = all.filter(|it| it.cluster.is_none() || id.is_none() || it.cluster == id);
+    let own = all.filter(|it| cluster.as_ref().is_some_and(|cluster| it.is_of(cluster)));
     own.map(|it| it.path).chain(files.drafts(SNAPSHOT_DIR)).collect()
 }
 

@@ -36,7 +36,7 @@ impl Data {
     }
 
     fn copy(&self) -> String {
-        format!("{}/{}upgrade", self.folder, layout::KEPT_ETCD_DATA)
+        kadm_engine::etcd_data::copy_in(&self.folder)
     }
 
     /// Runs `replace`, and makes the copy as soon as the old member has let go of its database. The new member waits

@@ -9,7 +9,7 @@ mod wanted;
 use kadm_addons::{change as addons, coredns, kube_proxy};
 use kadm_config::{Cluster, Logins, Master, Runs, layout, yaml};
 use kadm_discovery::{node, service, stored};
-use kadm_engine::{Plan, Result, Run, difference, record::Record};
+use kadm_engine::{Plan, Result, Run, Step, difference, record::Record};
 use kadm_host::now;
 use kadm_manifests::{
     kubelet,
@@ -78,12 +78,13 @@ impl<'a> Change<'a> {
 
         let holder = if new.master().is_some() { Holder::Master } else { Holder::Worker };
         let mut supplies = supplies::plan(&run.files, new.cluster(), new.node(), holder)?;
-        if let Some(file) = run
-            .files
-            .read(layout::KUBELET_LOGINS)?
-            .filter(|file| new.node().supplies.logins.is_empty() && Logins::any_in(file))
+        let wanted = &new.node().supplies.logins;
+        if let Some(file) =
+            run.files.read(layout::KUBELET_LOGINS)?.filter(|file| wanted != logins || Logins::any_in(file))
         {
-            supplies.secret(layout::KUBELET_LOGINS, Logins::default().file_over(&file));
+            // The cluster's present logins are kadm's, with or without its mark.
+            supplies.0.retain(|step| !matches!(step, Step::File { path, .. } if path == layout::KUBELET_LOGINS));
+            supplies.secret(layout::KUBELET_LOGINS, wanted.file_over(logins.file_over(&file).as_bytes()));
         }
         let coming: Vec<_> = supplies.changes(&run.files)?.iter().map(|it| it.path).collect();
         if let (Some(old), Some(new)) = (subject.record.member(), new.member()) {

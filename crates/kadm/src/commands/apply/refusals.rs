@@ -2,8 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use kadm_cluster::Locator;
-use kadm_config::{Cluster, Documents, Kind, Node, Token, documents::Arguments, release::Gate};
+use kadm_cluster::{Api, Locator};
+use kadm_config::{
+    Cluster, Documents, Kind, Node, Token,
+    documents::{Arguments, BootstrapToken},
+    release::Gate,
+};
+use kadm_discovery::tokens::{self, Issued};
 use kadm_engine::{Error, Result, record::Record};
 use kadm_host::Files;
 use serde_json::{Value, json};
@@ -99,6 +104,30 @@ fn unheeded(documents: &Documents, new: &Record, files: &Files) -> Vec<String> {
         lines.push("caCertPath: only `join` writes the CA, and it wrote it elsewhere".into());
     }
     lines
+}
+
+/// Refuses a token that the cluster has in another form. One that has ended is past changing.
+pub async fn check_tokens(api: &Api, given: &[BootstrapToken]) -> Result<()> {
+    let live = if given.iter().any(|it| it.token.is_some()) { tokens::list(api).await? } else { Vec::new() };
+    let differs = |(given, live): &(&BootstrapToken, &Issued)| {
+        let as_set = |it: &Issued| {
+            (it.usages.iter().map(ToString::to_string).chain(it.groups.iter().map(ToString::to_string)))
+                .collect::<BTreeSet<_>>()
+        };
+        Issued::new(given, kadm_host::now()).is_ok_and(|wanted| {
+            wanted.token != live.token
+                || as_set(&wanted) != as_set(live)
+                || (given.ttl.is_some() && wanted.expires.is_some() != live.expires.is_some())
+        })
+    };
+    let mut pairs = given.iter().filter_map(|it| {
+        Some((it, live.iter().find(|live| Some(live.token.id()) == it.token.as_ref().map(Token::id))?))
+    });
+    match pairs.find(differs) {
+        Some((_, live)) => Err(Error::input(format!("bootstrapTokens: {} exists, and cannot change", live.token.id()))
+            .remedy("put its present values in the file, or use `kadm token delete` and `kadm token create`")),
+        None => Ok(()),
+    }
 }
 
 /// Refuses what would take a right that this node lacks, or would delete what the cluster runs on.

@@ -38,7 +38,7 @@ dns.disabled made true
 proxy.disabled made true
 certificatesDir refused /pki
 imageRepository made mirror.example
-featureGates refused {RootlessControlPlane: true}
+featureGates refused {NodeLocalCRISocket: false}
 clusterName refused other
 encryptionAlgorithm refused ECDSA-P256
 certificateValidityPeriod made 100h

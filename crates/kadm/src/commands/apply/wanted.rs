@@ -64,6 +64,9 @@ pub async fn record(session: &mut Session, subject: &Subject, logins: &Logins) -
     }
     let mut new = subject.with(session, cluster, node);
     super::refusals::check(&documents, subject, &new, &session.run.files)?;
+    if new.master().is_some_and(|record| !record.joined) {
+        super::refusals::check_tokens(&subject.api, &documents.init.bootstrap_tokens).await?;
+    }
     if let Some(placement) = &documents.placement {
         follow_role(session, &mut new, placement.runs).await?;
     }

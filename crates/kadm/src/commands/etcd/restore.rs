@@ -18,7 +18,7 @@ use kadm_engine::{
 use kadm_host::{cri::Origin, facts, now};
 use kadm_lifecycle::{
     adopt,
-    backup::{Backup, Kit, members, restore},
+    backup::{Backup, Kit, fence, members, restore},
 };
 use kadm_manifests::{kubelet, rootless};
 use kadm_preflight::Candidate;
@@ -252,7 +252,8 @@ async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Resul
             let quorum = Quorum::survey(&run.files, master, &[]).await;
             Ok(Progress::when(quorum.is_ok_and(|quorum| quorum.leader().is_some()), "it has no leader"))
         };
-        return run.wait("etcd", master.node.timeouts.control_plane.0, served).await;
+        run.wait("etcd", master.node.timeouts.control_plane.0, served).await?;
+        return fence::note_restore(run, master, now()).await;
     }
     run.wait("the API", master.node.timeouts.control_plane.0, async || {
         lookout.check().await?;
@@ -263,6 +264,7 @@ async fn come_back(run: &Run, Heir { record, specs, files, .. }: &Heir) -> Resul
         return Ok(());
     }
 
+    fence::note_restore(run, master, now()).await?;
     let api = connect::local(&run.files, master, layout::ADMIN_CONF)?;
     let listed = kadm_discovery::directory::members(&api).await?;
     let gone: Vec<_> =

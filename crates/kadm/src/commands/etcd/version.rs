@@ -5,7 +5,7 @@ use kadm_components::{
     images,
 };
 use kadm_config::{Cluster, Component, EtcdVersion, ImageTag, Master};
-use kadm_engine::{Error, Result, Run, manifest, quorum::Quorum};
+use kadm_engine::{Error, Result, Run, etcd_data, manifest, quorum::Quorum};
 use kadm_host::Files;
 
 fn pin(cluster: &mut Cluster, tag: ImageTag) {
@@ -28,10 +28,17 @@ pub async fn choose(run: &Run, old: &mut Master, new: &mut Master, follows_relea
     if written.as_ref().is_some_and(|tag| tag.as_str() == wanted) {
         return Ok(());
     }
+    let has_copy = etcd_data::folder(&live).is_some_and(|folder| run.files.exists(etcd_data::copy_in(&folder)));
+    if let Some(step) =
+        written.clone().filter(|tag| has_copy && tag.as_str() != before && !is_users_choice(&new.cluster))
+    {
+        pin(&mut new.cluster, step);
+        return Ok(());
+    }
     let present =
         written.filter(|tag| tag.as_str().parse::<EtcdVersion>().is_ok()).map_or_else(|| before.parse(), Ok)?;
     pin(&mut old.cluster, present.clone());
-    if !follows_release && before == wanted {
+    if before == wanted && (!follows_release || is_users_choice(&new.cluster)) {
         pin(&mut new.cluster, present);
         return Ok(());
     }

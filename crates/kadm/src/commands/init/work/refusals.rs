@@ -34,7 +34,10 @@ impl Init<'_> {
         self.check_record_is_current()?;
         let etcd = kadm_engine::manifest::of(&run.files, Component::Etcd).ok().flatten();
         let etcd = etcd.as_ref().or(pods.iter().find(|pod| pod.component() == Component::Etcd));
-        if let Some(loss) = etcd.filter(|_| run.keep_existing).and_then(|etcd| etcd_data::loss(&run.files, etcd)) {
+        if let Some(loss) = etcd
+            .filter(|_| run.keep_existing && (self.is_selected("etcd") || self.is_selected("kubelet-start")))
+            .and_then(|etcd| etcd_data::loss(&run.files, etcd))
+        {
             return Err(loss);
         }
         if run.keep_existing && self.is_selected("certs") {

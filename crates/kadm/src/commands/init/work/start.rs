@@ -52,6 +52,7 @@ impl Init<'_> {
 
     pub(super) async fn manifests(&self, steps: &[Step]) -> Result<()> {
         let (run, master) = self.parts();
+        let master = &kadm_engine::etcd_data::with_present_image(&run.files, master);
         let is_named = |component: &Component| {
             has(steps, if *component == Component::Etcd { "local" } else { &component.name()["kube-".len()..] })
         };
