@@ -34,7 +34,7 @@ fn an_upgraded_master_loses_its_data_is_restored_and_is_reset_with_a_backup() ->
     master.ok("sleep 12; test ! -e /var/lib/etcd/member; not pgrep -x etcd")?;
     let problems = status(&master)?["problems"].to_string();
     ensure!(problems.contains("has lost etcd's data") && problems.contains("kadm etcd restore /var/lib"), "{problems}");
-    fails(&master, INIT, 3, &["has lost etcd's data", "kadm etcd restore"])?;
+    fails(&master, "kadm init", 3, &["has lost etcd's data", "kadm etcd restore"])?;
     same(&before, &master.ok(&format!("ls {SNAPSHOTS}"))?)?;
     timed("the restore", || master.ok("zcat piped.gz | kadm etcd restore - --force; kubectl get secret kept"))?;
     schedules(&master)?;

@@ -77,10 +77,13 @@ fn check(node: &Node, self_hosted: bool) -> Result<()> {
     schedules(node)
 }
 
+pub fn first_step() -> usize {
+    std::env::var("KADM_SWEEP_FROM").ok().and_then(|step| step.parse().ok()).unwrap_or(1)
+}
+
 /// Each step, and the blow that it gets.
 fn steps() -> impl Iterator<Item = (usize, Blow)> {
-    let first = std::env::var("KADM_SWEEP_FROM").ok().and_then(|step| step.parse().ok()).unwrap_or(1);
-    (first..MOST_STEPS).map(|step| (step, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]))
+    (first_step()..MOST_STEPS).map(|step| (step, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]))
 }
 
 /// Strikes at each step of `commands` in turn, until none of them has another.

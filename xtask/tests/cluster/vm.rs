@@ -8,7 +8,7 @@ use xtask::{Lab, Machine, Node, eventually, give_default_proxy_mode, lab};
 use crate::{
     stock::{init_as_the_readme_says, join_line, reaches, readme, serve_from, traces},
     support::*,
-    sweep::{freeze, seed},
+    sweep::{first_step, freeze, seed},
 };
 
 const IS_READY: &str = "kubectl wait --for=condition=Ready --timeout=240s node --all";
@@ -94,7 +94,7 @@ fn a_command_finishes_after_a_power_cut_at_any_of_ten_moments() -> Result<()> {
 
     let phase_steps: Vec<_> =
         PHASES.iter().flat_map(|&(name, steps)| (1..=steps).map(move |step| (name, step))).collect();
-    for (round, step) in moments(10, 20).into_iter().enumerate() {
+    for (round, step) in moments(10, 20).into_iter().enumerate().skip(first_step().saturating_sub(1)) {
         let (name, phase_step) = phase_steps[(seed() + round) % phase_steps.len()];
         let earlier = PHASES.iter().take_while(|(it, _)| *it != name);
         worker.ok(&earlier.map(|(name, _)| phase(name)).collect::<Vec<_>>().join("\n"))?;

@@ -153,7 +153,7 @@ fn a_cluster_that_cannot_be_built_is_refused_with_its_line() {
         ("services: {etcd: {external_urls: ['https://e:2379']}}", "excludes nodes with the role etcd"),
         ("services: {kubelet: {extra_env: [hush]}}", "extra_env[0]: this must be NAME=VALUE"),
         ("services: {kubelet: {cluster_dns_server: 10.96.0.10}}", "i.yml:4: services.kubelet.cluster_dns_server"),
-        ("services: {kube-controller: {cluster_cidr: 10.43.0.0/16}}", "i.yml:4: networking.podSubnet"),
+        ("services: {kube-controller: {cluster_cidr: 10.43.0.0/16}}", "i.yml:4: services.kube-controller.cluster_cidr"),
         ("services: {scheduler: {extra_binds: [relative]}}", "HOST-PATH:CONTAINER-PATH"),
         ("services: {kubeproxy: {extra_args: {proxy-mod: ipvs}}}", "Did you mean `proxy-mode`"),
         ("services: {kube-controller: {extra_args: {cluster-cidr: 10.1.0.0/16}}}", "use the key cluster_cidr"),

@@ -69,7 +69,8 @@ fn job(master: &Master, (image, program): &(String, &str), folder: &str, token: 
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": {"name": JOB, "namespace": "kube-system"},
+        // A kubelet that has not reached the API adds a pod, but replaces none.
+        "metadata": {"name": format!("{JOB}-{token}"), "namespace": "kube-system"},
         "spec": {
             "containers": [container],
             "hostNetwork": true,
