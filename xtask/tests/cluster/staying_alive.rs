@@ -100,9 +100,8 @@ fn no_stored_file_is_the_only_copy_and_a_stranded_worker_takes_a_fresh_join_stri
     let damage = "systemctl stop kadm-agent; cd /var/lib/kadm; truncate -s 9 node.json masters.json; head -c 999 bin/kadm >cut; mv cut bin/kadm";
     master.ok(&format!("{damage}; rm known-good/kube-apiserver.json agent.conf"))?;
     worker.ok(damage)?;
-    worker.power_off()?;
+    worker.power_off().and_then(|()| worker.power_on())?;
     reboots(&master)?;
-    worker.power_on()?;
     eventually("the worker", MINUTE, || worker.ok("kadm status"))?;
 
     let line = master.ok("kadm token create --print-join-command")?;
