@@ -43,7 +43,10 @@ pub async fn run(run: &Run, record: &Record) {
     let etcd = async {
         if record.master.own_etcd().is_some() {
             let watch = persist("guarding etcd's data", async || guard::keep(run, record).await);
-            tokio::join!(watch, persist("looking out for lost members", async || fence::keep(run, record).await));
+            let obey = persist("asking whether the cluster was restored elsewhere", async || {
+                fence::obey(run, &record.master).await
+            });
+            tokio::join!(watch, obey, persist("looking out for lost members", async || fence::keep(run, record).await));
         }
     };
     if record.master.runs == Runs::Etcd {
@@ -67,7 +70,6 @@ pub async fn run(run: &Run, record: &Record) {
         renewals,
         roster,
         etcd,
-        persist("asking whether the cluster was restored elsewhere", async || fence::obey(run, master).await),
         persist("keeping the lists of masters and tokens", async || directory::keep(run, &api()?, master).await),
         persist("taking snapshots", async || schedule::keep(run, record).await),
         approve,

@@ -103,6 +103,7 @@ pub async fn gather(files: &Files, record: &Record, now: Timestamp) -> Report {
         nearest_expiry: None,
         problems: Vec::new(),
     };
+    report.problems.extend(fence::has_stopped(files).then(|| fence::EXPLANATION.into()));
     if !record.finished {
         report.problems.push("this node was not finished; run the same `kadm init` or `kadm join` again".into());
     }
@@ -288,11 +289,7 @@ impl Report {
         report.version = statuses.clone().next().map(|(_, status)| status.version.clone()).unwrap_or_default();
         let alarm = statuses.find_map(|(_, status)| status.errors.first());
         report.healthy = report.leader.is_some() && alarm.is_none();
-        if let Some((own, status)) = quorum.own(master).and_then(|seat| seat.answer.as_ref())
-            && fence::is_left_behind(files, master, own, status).await
-        {
-            self.problems.push(fence::EXPLANATION.into());
-        } else if !report.healthy {
+        if !report.healthy {
             self.problems.push(format!("etcd is not healthy: {}", alarm.map_or("it has no leader", String::as_str)));
         }
         let advice = |name: &String| format!("if it is gone for good, run `kadm node remove {name}`");

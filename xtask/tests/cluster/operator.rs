@@ -107,7 +107,7 @@ fn a_bad_file_is_survived_shown_and_recovered_from() -> Result<()> {
     );
     ensure!(report["etcd"]["healthy"] == false && report["nearestExpiry"]["expires"].is_string(), "{report}");
     master.ok("mv /var/lib/etcd/member /root/")?;
-    refuses(&master, "kadm recover", 3, &["holds no etcd data"])?;
+    refuses(&master, "kadm recover", 3, &["has lost etcd's data"])?;
     let recovered = master.sh("mv /root/member /var/lib/etcd/; kadm recover")?;
     ensure!(
         recovered.status.success() && recovered.stderr.contains("reads the copies in /var/lib/kadm/recovered"),

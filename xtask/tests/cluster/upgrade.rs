@@ -177,12 +177,18 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     let cp3 = lab.replace(cp3)?;
     cp1.ok("sed -i s/3000000000/4000000000/ cluster.yaml")?;
     fails(&cp1, recipe("Change the configuration")?, 5, &["would lose its quorum", "cp3"])?;
-    let cp1 = lab.replace(cp1)?;
+    cp1.partition()?;
     fails(&cp2, recipe("Restore")?, 3, &["--lost cp1,cp3"])?;
     timed("the restore", || cp2.ok(&format!("{} --lost cp1,cp3", recipe("Restore")?.trim_end())))?;
     cp2.ok("kubectl get configmap kept; not kubectl get configmap lost")?;
     consists_of(&[&cp2], &w1)?;
 
+    // This one has no quorum, so no alarm can reach it.
+    cp1.heal()?;
+    eventually("the lost master to stop", MINUTE, || {
+        cp1.ok("not pgrep -x kube-apiserver; not systemctl is-active kubelet")
+    })?;
+    let cp1 = lab.replace(cp1)?;
     join_masters(&cp2, &[&cp1, &cp3])?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)?;
     schedules(&cp1)
