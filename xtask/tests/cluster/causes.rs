@@ -160,11 +160,11 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
             format!("{section}: {{{arguments}}}\n{base}")
         };
         node.write("/root/cluster.yaml", file)?;
-        // Preflight finds a file that is there but not mounted. The rest shows only when the component starts.
-        let (code, subject) = if words[0] == not_mounted {
-            (2, format!("of {component} names"))
+        // Preflight finds a file that is not mounted. The rest shows only when the component starts.
+        let (code, subject, command) = if words[0] == not_mounted {
+            (2, format!("of {component} names"), command.clone())
         } else {
-            (4, format!("{component} exited"))
+            (4, format!("{component} exited"), format!("{command} --ignore-preflight-errors FileMounted"))
         };
         fails(&node, &command, code, &[&subject, words[0], words[1]])?;
     }

@@ -37,7 +37,8 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     // The kubelet and the API server start ahead of the keys that they do not need, and nothing is started twice.
     let names = "etcd.yaml kubelet.service sa.key standby-kube-apiserver.yaml scheduler.conf kube-proxy coredns";
     let pattern = names.replace(' ', "|");
-    let order = || master.ok(&format!("grep -vE 'Role|Account|ConfigMap' progress | grep -oE '({pattern})$' | xargs"));
+    let order =
+        || master.ok(&format!("grep -vE 'Role|Account|ConfigMap|enabled' progress | grep -oE '({pattern})$' | xargs"));
     assert_eq!(order()?, names);
     ensure!(closing.contains("export KUBECONFIG=") && closing.contains("pod network"), "{closing}");
     let join_command = closing.lines().last().unwrap_or_default();

@@ -108,7 +108,7 @@ fn no_stored_file_is_the_only_copy_and_a_stranded_worker_takes_a_fresh_join_stri
     let expire = "cd /var/lib/kubelet/pki; openssl req -new -key kubelet-client-current.pem -subj /O=system:nodes/CN=system:node:w1";
     master.write("/root/request", worker.ok(expire)?)?;
     let expired = master.ok(
-        "openssl x509 -req -in request -days -1 -CA /etc/kubernetes/pki/ca.crt -CAkey /etc/kubernetes/pki/ca.key",
+        "faketime -f -3d openssl x509 -req -in request -days 1 -CA /etc/kubernetes/pki/ca.crt -CAkey /etc/kubernetes/pki/ca.key",
     )?;
     worker.write("/root/expired", expired + "\n")?;
     for strand in [
