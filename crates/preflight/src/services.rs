@@ -25,6 +25,20 @@ pub async fn external_etcd(files: &Files, master: &Master, findings: &mut Findin
     }
     let (check, version) = ("ExternalEtcdVersion", &master.cluster.version);
     let (endpoints, least) = (external_etcd::survey(files, master).await, master.cluster.release().least_external_etcd);
+    let ask = async |url: &String| {
+        kadm_engine::Result::Ok(kadm_engine::connect::etcd_http_at(files, master, url)?.bytes("/version").await?)
+    };
+    let mut silent = Vec::new();
+    for url in &external.http_endpoints {
+        silent.extend(ask(url).await.err());
+    }
+    if let Some(error) = silent.first().filter(|_| silent.len() == external.http_endpoints.len()) {
+        findings.fail(
+            check,
+            format!("none of etcd.external.httpEndpoints answers: {}", error.0.message),
+            "correct them, or leave them out",
+        );
+    }
     let is_usable = endpoints.iter().any(|endpoint| endpoint.read.is_ok());
     for external_etcd::Endpoint { url, version: found, read } in endpoints {
         let remedy = "check etcd.external, that etcd runs, and that the certificate's user may read and write its keys";
