@@ -11,9 +11,10 @@ fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
     let lab = lab!()?;
     let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
     master.prepare_for_kubeadm()?;
+    // The lab's CoreDNS keeps exiting on kubeadm's Corefile, which would look like a change to the node.
     master.ok("kubeadm init phase control-plane all --config cluster.yaml
                sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
-               kubeadm init --config cluster.yaml --skip-phases control-plane --ignore-preflight-errors all")?;
+               kubeadm init --config cluster.yaml --skip-phases control-plane,addon/coredns --ignore-preflight-errors all")?;
     worker.ok(&master.ok("kubeadm token create --print-join-command")?.replace("kubeadm join", "kadm join"))?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1")?;
     let manifests = || master.ok("cd /etc/kubernetes/manifests; ls -A; sha256sum *");
