@@ -31,10 +31,10 @@ fn process(master: &Node, name: &str) -> Result<String> {
     master.ok(&format!("pgrep -af '^{name} ' | grep -v 'secure-port=\\(6444\\|1035\\)'"))
 }
 
-/// The serial number of the certificate that a port serves.
+/// The serial number of the certificate that a port serves. etcd shows its own, and then turns this client away.
 pub fn served(master: &Node, port: u16) -> Result<String> {
     master.ok(&format!(
-        "echo | openssl s_client -connect {}:{port} 2>/dev/null | openssl x509 -noout -serial -ext subjectAltName",
+        "{{ echo | openssl s_client -connect {}:{port} 2>/dev/null || true; }} | openssl x509 -noout -serial -ext subjectAltName",
         master.address()
     ))
 }
