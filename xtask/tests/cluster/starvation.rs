@@ -12,8 +12,9 @@ const SHARE: u32 = 350;
 fn starved(node: &Node, command: &str) -> Result<u32> {
     let share = std::env::var("KADM_LAB_MILLICORES").map_or(Ok(SHARE), |text| text.parse())?;
     node.limit_cpu(Some(share))?;
-    let count = node.spawn("for _ in $(seq 900); do pgrep -cx kube-apiserver >>counts || true; sleep 1; if [ -e done ]; then break; fi; done")?;
-    timed(&format!("`{command}` on {share} millicores"), || node.ok(command))?;
+    let count = node.spawn("for _ in $(seq 1800); do pgrep -cx kube-apiserver >>counts || true; sleep 1; if [ -e done ]; then break; fi; done")?;
+    let built = timed(&format!("`{command}` on {share} millicores"), || node.spawn(command)?.wait_for(20 * MINUTE))?;
+    ensure!(built.status.success(), "{built}");
     timed("a minute's service", || {
         node.ok("for _ in $(seq 12); do kubectl get --raw /readyz; sleep 5; done; touch done")
     })?;
