@@ -65,7 +65,7 @@ fn the_standby_stands_in_for_a_server_that_hangs() -> Result<()> {
     handed_back(&master)?;
     // The API still calls this pod Running, and so does the runtime.
     master.ok("pgrep -x kube-apiserver > hung; kill -STOP $(cat hung)")?;
-    eventually("the standby", 2 * MINUTE, || master.ok("kadm status | grep '^kube-apiserver *standby'"))?;
+    eventually("the standby", 2 * MINUTE, || master.ok("{ kadm status || true; } | grep '^kube-apiserver *standby'"))?;
     master.ok("kubectl get node cp1; kill -9 $(cat hung)")?;
     schedules(&master)
 }
@@ -86,7 +86,7 @@ fn the_cluster_comes_back_from_what_kubectl_can_do_to_it() -> Result<()> {
     );
     system(&master, &format!("patch {API_SERVER} --type=json -p '{modes}'"))?;
     eventually("the lockout to be seen", 2 * MINUTE, || {
-        master.ok("kadm status | grep 'standby .*locks the kubelet out'")
+        master.ok("{ kadm status || true; } | grep 'standby .*locks the kubelet out'")
     })?;
     system(&master, &format!("rollout undo {API_SERVER}"))?;
     handed_back(&master)?;

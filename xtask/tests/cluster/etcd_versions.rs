@@ -15,7 +15,7 @@ fn next(lab: &Lab, node: &Node, lines: &str) -> Result<()> {
 }
 
 fn runs(master: &Node, version: &str) -> Result<()> {
-    prints(master, "kadm status -o json | jq -r .etcd.version", version)
+    prints(master, "{ kadm status -o json || true; } | jq -r .etcd.version", version)
 }
 
 #[test]
