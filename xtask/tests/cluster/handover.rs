@@ -100,7 +100,7 @@ impl Cluster {
     }
 
     fn known_good(&self) -> Result<String> {
-        self.master.ok("cat /var/lib/kadm/known-good/*")
+        self.master.ok("cat /var/lib/kadm/known-good/kube-*[^y].json")
     }
 
     fn restart(&self, workload: &str) -> Result<()> {
