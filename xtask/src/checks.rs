@@ -34,16 +34,6 @@ pub fn run(options: &Options) -> Result<()> {
     step("lab tests", "test --package xtask --features lab --test * --no-fail-fast -- --test-threads=1", filter)
 }
 
-/// The lab tests that are too long for every run. They are marked `#[ignore]`.
-pub fn sweep(filter: Option<&str>) -> Result<()> {
-    host::prepare().context("the lab cannot start")?;
-    step(
-        "sweep",
-        "test --package xtask --features lab --test * --no-fail-fast -- --ignored --nocapture --test-threads=1",
-        filter,
-    )
-}
-
 fn step(name: &str, arguments: &str, filter: Option<&str>) -> Result<()> {
     eprintln!("==> {name}");
     let start = Instant::now();

@@ -17,11 +17,8 @@ use crate::{
 enum Task {
     /// Run every check and test, those on the lab included
     Test(checks::Options),
-    /// Run the long lab tests, such as a kill or a power cut at every step of init, the pivot and the way back
-    Sweep {
-        /// Run only the tests whose names contain this
-        filter: Option<String>,
-    },
+    /// Run the long lab tests, such as a kill or a power cut at every step of init, the pivot and the rollback
+    Sweep(crate::sweep::Options),
     /// Measure kadm against kubeadm and against its targets
     Bench(bench::Options),
     /// Build the static binary, a tarball and a .deb, in target/dist
@@ -45,7 +42,7 @@ enum LabTask {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         command: Vec<OsString>,
     },
-    /// Run kubectl on the first master that is on
+    /// Run kubectl on the first control-plane node that is on
     #[command(disable_help_flag = true)]
     Kubectl {
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -102,7 +99,7 @@ pub fn run() -> Result<()> {
     let state = || State::open(xtask.clone());
     match task {
         Task::Test(options) => checks::run(&options)?,
-        Task::Sweep { filter } => checks::sweep(filter.as_deref())?,
+        Task::Sweep(options) => crate::sweep::start(&options)?,
         Task::Bench(options) => bench::run(xtask, options)?,
         Task::Internal(Internal::Knock { address }) => bench::stopwatch::knock(address)?,
         Task::Dist => {
@@ -131,7 +128,7 @@ fn run_lab(task: LabTask, state: &State) -> Result<()> {
         LabTask::Exec { node, command } => exec(&Node::find(state, node)?, command),
         LabTask::Kubectl { arguments } => {
             let master = running(state)?.into_iter().find(Node::is_master);
-            let master = master.context("no master is on; run `cargo xtask lab power on cp1`")?;
+            let master = master.context("no control-plane node is on; run `cargo xtask lab power on cp1`")?;
             exec(&master, [vec!["kubectl".into()], arguments].concat())
         }
         LabTask::Push => {

@@ -1,12 +1,15 @@
 //! Holds the crates to their layers, and to dependencies that they use.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::{
     files,
-    workspace::{Package, Workspace},
+    workspace::{Dependency, Package, Workspace},
 };
 
 /// The height of each crate. It may use only those that stand lower.
@@ -41,13 +44,42 @@ fn sources(dir: &Path) -> Result<String> {
     files::entries(dir).iter().map(text).collect()
 }
 
-fn faults(heights: &Heights, package: &Package) -> Result<Vec<String>> {
+/// All that a crate's own code can call, also through other crates of the workspace.
+fn reached<'a>(workspace: &'a Workspace, name: &str) -> BTreeSet<&'a str> {
+    let used = workspace
+        .packages
+        .iter()
+        .filter(|it| it.name == name)
+        .flat_map(|it| &it.dependencies)
+        .filter(|it| it.kind.is_none());
+    used.flat_map(|it| reached(workspace, &it.name).into_iter().chain([it.name.as_str()])).collect()
+}
+
+/// A phase plans, and does no I/O.
+fn impurities(workspace: &Workspace, package: &Package) -> Result<Vec<String>> {
+    let (name, used) = (&package.name, reached(workspace, &package.name));
+    let source = sources(&package.manifest_path.with_file_name("src"))?;
+    let crates = ["tokio", "kadm-host", "kadm-cluster"].into_iter().filter(|it| used.contains(it));
+    let calls = ["std::fs", "std::process", "std::env", "TcpStream", "Instant::now", "SystemTime"]
+        .into_iter()
+        .filter(|it| source.contains(it));
+    Ok(crates.chain(calls).map(|it| format!("{name} is a phase, and reaches {it}")).collect())
+}
+
+fn faults(workspace: &Workspace, heights: &Heights, package: &Package) -> Result<Vec<String>> {
     let (name, source) = (&package.name, sources(package.manifest_path.parent().context("a manifest has no folder")?)?);
     let unlisted = name != "xtask" && !heights.contains_key(name);
     let mut faults = Vec::from_iter(unlisted.then(|| format!("the code map lacks {name}")));
-    for used in package.dependencies.iter().map(|dependency| &dependency.name) {
-        faults.extend(upward(heights, name, used));
-        let is_named = ["::", " as _"].iter().any(|end| source.contains(&(used.replace('-', "_") + end)));
+    if heights.get(name) == heights.get("kadm-certs") {
+        faults.extend(impurities(workspace, package)?);
+    }
+    if name != "xtask" {
+        let cycles = crate::imports::cycles(&package.manifest_path.with_file_name("src"))?;
+        faults.extend(cycles.iter().map(|files| format!("in {name} these files import each other: {files}")));
+    }
+    for Dependency { name: used, kind } in &package.dependencies {
+        faults.extend(upward(heights, name, used).filter(|_| kind.is_none()));
+        let is_named = ["::", " as "].iter().any(|end| source.contains(&(used.replace('-', "_") + end)));
         faults.extend((!is_named).then(|| format!("{name} does not use {used}")));
     }
     Ok(faults)
@@ -55,8 +87,12 @@ fn faults(heights: &Heights, package: &Package) -> Result<Vec<String>> {
 
 pub fn check(workspace: &Workspace) -> Result<()> {
     let heights = heights(&files::read_text(workspace.root().join("docs/architecture.md"))?);
-    let faults =
-        workspace.packages.iter().map(|package| faults(&heights, package)).collect::<Result<Vec<_>>>()?.concat();
+    let faults = workspace
+        .packages
+        .iter()
+        .map(|package| faults(workspace, &heights, package))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
     ensure!(faults.is_empty(), "the crates break the rules of docs/architecture.md:\n{}", faults.join("\n"));
     Ok(())
 }
@@ -70,12 +106,12 @@ mod tests {
         let heights = heights(include_str!("../../docs/architecture.md"));
         for (user, used, passes) in [
             ("kadm", "kadm-agent", true),
-            ("kadm-agent", "kadm-engine", true),
-            ("kadm-engine", "kadm-config", true),
+            ("kadm-agent", "kadm-reconcile", true),
+            ("kadm-plan", "kadm-config", true),
             ("kadm-config", "serde", true),
-            ("kadm-certs", "kadm-agent", false),
-            ("kadm-agent", "kadm-certs", false),
-            ("kadm-engine", "kadm-agent", false),
+            ("kadm-certs", "kadm-etcd", false),
+            ("kadm-etcd", "kadm-certs", false),
+            ("kadm-plan", "kadm-agent", false),
             ("kadm-config", "kadm-host", false),
             ("kadm-preflight", "kadm", false),
             ("xtask", "kadm-config", false),

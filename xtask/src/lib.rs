@@ -7,9 +7,11 @@ mod counter;
 mod digest;
 pub mod dist;
 mod files;
+mod imports;
 mod lab;
 mod layers;
 mod process;
+mod sweep;
 mod wait;
 mod workspace;
 

@@ -11,6 +11,9 @@ use serde::Deserialize;
 
 use crate::process::run;
 
+/// The commit of the last release, 0.2.0.
+const RELEASE: &str = "fb8ccef";
+
 /// Cargo, in the workspace's root.
 pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
@@ -35,7 +38,14 @@ pub struct Workspace {
 pub struct Package {
     pub name: String,
     pub manifest_path: PathBuf,
-    pub dependencies: Vec<Named>,
+    pub dependencies: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+pub struct Dependency {
+    pub name: String,
+    /// `dev` or `build`, or none for what the crate itself uses.
+    pub kind: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -70,7 +80,16 @@ impl Workspace {
 
     /// Builds kadm for debugging, and gives the binary.
     pub fn build_kadm(&self) -> Result<PathBuf> {
-        build("build", &[])
+        self.build("build", &[])
+    }
+
+    /// The source of the last release, from this repository's history.
+    pub fn last_release(&self) -> Result<Self> {
+        let (root, archive) = (self.target_directory.join(RELEASE), self.target_directory.join("release.tar"));
+        std::fs::create_dir_all(&root)?;
+        run(Command::new("git").current_dir(self.root()).args(["archive", RELEASE, "--output"]).arg(&archive))?;
+        run(Command::new("tar").current_dir(&root).arg("-xf").arg(archive))?;
+        Ok(Self { packages: Vec::new(), target_directory: root.join("target"), workspace_root: root })
     }
 
     /// Builds the binary that is shipped. Only the last link differs from an ordinary release build.
@@ -78,14 +97,23 @@ impl Workspace {
         let hosts = format!("-Clink-arg={}", self.workspace_root.join("xtask/src/dist/hosts.c").display());
         // Every relocation is read at the start, and stays in the agent's memory.
         let packed = "-Clink-arg=-Wl,-z,pack-relative-relocs";
-        build("rustc", &["--release", "--locked", "--bin=kadm", "--", "-Ctarget-feature=+crt-static", &hosts, packed])
+        self.build(
+            "rustc",
+            &["--release", "--locked", "--bin=kadm", "--", "-Ctarget-feature=+crt-static", &hosts, packed],
+        )
     }
-}
 
-fn build(verb: &str, more: &[&str]) -> Result<PathBuf> {
-    let arguments = [verb, "--quiet", "--package=kadm", "--message-format=json-render-diagnostics"];
-    let messages = run(cargo().args(arguments).args(more).stderr(Stdio::inherit())).context("cannot build kadm")?;
-    let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
-    let kadm = artifacts.find(|artifact| artifact.target.name == "kadm");
-    Ok(kadm.context("the package kadm built no binary called kadm")?.executable)
+    fn build(&self, verb: &str, more: &[&str]) -> Result<PathBuf> {
+        let arguments = [verb, "--quiet", "--package=kadm", "--message-format=json-render-diagnostics"];
+        let messages = run(cargo()
+            .current_dir(self.root())
+            .env("CARGO_TARGET_DIR", self.target())
+            .args(arguments)
+            .args(more)
+            .stderr(Stdio::inherit()))
+        .context("cannot build kadm")?;
+        let mut artifacts = messages.lines().filter_map(|line| serde_json::from_str::<Artifact>(line).ok());
+        let kadm = artifacts.find(|artifact| artifact.target.name == "kadm");
+        Ok(kadm.context("the package kadm built no binary called kadm")?.executable)
+    }
 }

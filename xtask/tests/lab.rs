@@ -73,7 +73,7 @@ fn a_cluster_works_and_leaves_the_host_as_it_was() -> Result<()> {
     eventually("the default service account", MINUTE, || master.ok(&run))?;
     master.ok("kubectl expose pod web")?;
     let fetch = "curl -sSf -m 2 $(kubectl get service web -o jsonpath={.spec.clusterIP}):8080";
-    assert_eq!(eventually("the worker's pod to answer the master", MINUTE, || master.ok(fetch))?, "hello");
+    assert_eq!(eventually("the worker's pod to answer the control-plane node", MINUTE, || master.ok(fetch))?, "hello");
 
     assert_eq!(host_settings()?, before);
     assert!(!traces()?.is_empty());

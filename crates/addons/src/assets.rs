@@ -1,271 +1,69 @@
-//! The user's own manifests, and the pods that must run before `init` is done.
+//! Creates the user's own manifests, and waits for the pods that must run before `init` is done.
 
-use std::{
-    path::{Path, PathBuf},
-    str::FromStr,
-    time::{Duration, Instant},
+use std::time::Duration;
+
+use kadm_plan::{
+    Client, Error, Locator, Metadata, Observed, Plan, Progress, Result, Selection, Step, Wait,
+    pods::{self, ApiPod},
+    section,
+};
+use kadm_state::{
+    NodeSpec,
+    assets::{Asset, RequiredPod},
 };
 
-use k8s_openapi::api::{apps::v1 as apps, core::v1 as core};
-use kadm_cluster::{Api, Locator};
-use kadm_config::{
-    At, DnsName, Invalid, Problem, Problems,
-    yaml::{self, Tree},
-};
-use kadm_engine::{Error, Progress, Result, Run, Step};
-use kadm_host::Files;
-use serde::Deserialize;
-use serde_json::Value;
+/// A built-in group that lacks a kind will never have it.
+const BUILT_IN_TIMEOUT: Duration = Duration::from_secs(5);
 
-const MAX_DEPTH: usize = 16;
-const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
-
-#[derive(Debug)]
-pub struct Asset {
-    file: String,
-    at: At,
-    object: Value,
+/// The step that applies an asset, unless the cluster has it as it is.
+fn lacking(asset: &Asset, seen: &Observed) -> Result<Option<Step>> {
+    let locator = seen.discover(Locator::of(&asset.object))?;
+    Ok(seen.differs(Client::Node, &locator, &asset.object)?.then(|| Step::Object(locator, asset.object.clone())))
 }
 
-impl std::fmt::Display for Asset {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let [kind, name] =
-            [&self.object["kind"], &self.object["metadata"]["name"]].map(|it| it.as_str().unwrap_or_default());
-        write!(f, "{kind} {name}")
-    }
-}
-
-impl Asset {
-    /// Gives it a namespace unless it names one. The server drops that from a kind that has none.
-    pub fn default_to(&mut self, namespace: &str) {
-        if self.object["metadata"]["namespace"].is_null() {
-            self.object["metadata"]["namespace"] = namespace.into();
-        }
-    }
-
-    /// Namespaces and CRDs go first, and webhooks last, since they would block all else until their pods run.
-    fn rank(&self) -> u8 {
-        match self.object["kind"].as_str() {
-            Some("Namespace" | "CustomResourceDefinition") => 0,
-            Some("ServiceAccount" | "ConfigMap" | "Secret" | "PriorityClass") => 1,
-            Some("MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration") => 4,
-            _ if self.is_built_in() => 2,
-            _ => 3,
-        }
-    }
-
-    fn is_built_in(&self) -> bool {
-        let group =
-            self.object["apiVersion"].as_str().and_then(|version| version.split_once('/')).map(|(group, _)| group);
-        group.is_none_or(|group| !group.contains('.') || group.ends_with(".k8s.io"))
-    }
-
-    fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem::new(&self.file, self.at, "", message)
-    }
-}
-
-/// Reads every manifest below `folder`, in the order of creation, and reports all bad ones together.
-pub fn read(files: &Files, folder: &Path, excluded: &[PathBuf]) -> Result<Vec<Asset>> {
-    let paths = manifests_below(files, folder, MAX_DEPTH)?.into_iter();
-    let paths = paths.filter(|path| !excluded.iter().any(|other| path.starts_with(other)));
-    parse(paths.map(|path| Ok((path.display().to_string(), files.read_input(&path)?))).collect::<Result<_>>()?)
-}
-
-/// The same for files that have been read, each with its name.
-pub fn parse(files: Vec<(String, Vec<u8>)>) -> Result<Vec<Asset>> {
-    let (mut assets, mut problems) = (Vec::new(), Vec::new());
-    for (file, bytes) in files {
-        for document in yaml::read(&file, &bytes).map_err(|problem| problems.push(problem)).unwrap_or_default() {
-            let is_list = document.get("kind").and_then(Tree::text).is_some_and(|kind| kind.ends_with("List"));
-            let trees = document.get("items").filter(|_| is_list).map_or(std::slice::from_ref(&document), Tree::items);
-            for tree in trees {
-                let asset = Asset { file: file.clone(), at: tree.at, object: tree.to_json() };
-                problems.extend(fault(&asset.object).map(|message| asset.problem(message)));
-                assets.push(asset);
+/// A repaired manifest must take effect, so these are applied even on a finished node.
+pub fn create(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let timeout = spec.node().timeouts.api_call.0;
+    let differing: Vec<_> = spec.assets.iter().filter(|asset| !matches!(lacking(asset, seen), Ok(None))).collect();
+    let shown = section("The inventory's add-ons", "", differing.iter().map(ToString::to_string));
+    let create = |asset: &Asset| {
+        let asset = asset.clone();
+        Wait::new(asset.to_string(), 2 * timeout, move |seen| {
+            let (error, limit) = match seen.discover(Locator::of(&asset.object)) {
+                // An operator may take a while to define its own kinds.
+                Err(error) => (error, if asset.is_built_in() { BUILT_IN_TIMEOUT } else { timeout }),
+                Ok(locator) => match seen.rehearse(Client::Node, locator.clone(), asset.object.clone()) {
+                    Ok(_) => return Ok(Progress::Finish(Step::Object(locator, asset.object.clone()).into())),
+                    // A new namespace gets its default account a moment after it is made.
+                    Err(error) if error.0.message.contains("serviceaccount \"default\" not found") => (error, timeout),
+                    Err(error) => (error, Duration::ZERO),
+                },
+            };
+            if seen.waited < limit {
+                return Ok(Progress::Pending(error.0.message));
             }
-        }
-    }
-    assets.sort_by_key(Asset::rank);
-    if problems.is_empty() { Ok(assets) } else { Err(Problems(problems).into()) }
-}
-
-fn manifests_below(files: &Files, folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    let visible = |path: &PathBuf| !path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    for path in files.list(folder)?.into_iter().filter(visible) {
-        if files.is_folder(&path) {
-            let left = depth
-                .checked_sub(1)
-                .ok_or_else(|| Error::input(format!("{} is over {MAX_DEPTH} folders deep", path.display())))?;
-            found.extend(manifests_below(files, &path, left)?);
-        } else if path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        {
-            found.push(path);
-        }
-    }
-    Ok(found)
-}
-
-/// What can be known to be wrong with an object without a server.
-fn fault(object: &Value) -> Option<String> {
-    let required = [
-        ("apiVersion", &object["apiVersion"]),
-        ("kind", &object["kind"]),
-        ("metadata.name", &object["metadata"]["name"]),
-    ];
-    if let Some((field, _)) = required.iter().find(|(_, value)| value.as_str().is_none_or(str::is_empty)) {
-        return Some(format!("this object needs `{field}`, as text"));
-    }
-    // Kubernetes takes a bare number as a quantity, and these types do not.
-    let mut object = object.clone();
-    quote_quantities(&mut object, false);
-    let error = match (object["apiVersion"].as_str()?, object["kind"].as_str()?) {
-        ("v1", "Pod") => core::Pod::deserialize(&object).err(),
-        ("v1", "Service") => core::Service::deserialize(&object).err(),
-        ("v1", "ConfigMap") => core::ConfigMap::deserialize(&object).err(),
-        ("apps/v1", "Deployment") => apps::Deployment::deserialize(&object).err(),
-        ("apps/v1", "DaemonSet") => apps::DaemonSet::deserialize(&object).err(),
-        ("apps/v1", "StatefulSet") => apps::StatefulSet::deserialize(&object).err(),
-        _ => None,
-    };
-    error.map(|error| format!("this is not a valid {}: {error}", object["kind"].as_str().unwrap_or_default()))
-}
-
-fn quote_quantities(value: &mut Value, is_quantity: bool) {
-    match value {
-        Value::Number(number) if is_quantity => *value = number.to_string().into(),
-        Value::Array(items) => items.iter_mut().for_each(|item| quote_quantities(item, false)),
-        Value::Object(fields) => fields.iter_mut().for_each(|(key, value)| {
-            quote_quantities(
-                value,
-                is_quantity || matches!(key.as_str(), "limits" | "requests" | "overhead" | "sizeLimit" | "divisor"),
-            );
-        }),
-        _ => {}
-    }
-}
-
-/// The objects that `create` would change, or cannot judge yet.
-pub async fn differing<'a>(run: &Run, api: &Api, assets: &'a [Asset]) -> Vec<&'a Asset> {
-    let mut quiet = Run::new(run.files.clone(), std::sync::Arc::new(std::sync::Mutex::new(Vec::new())));
-    quiet.dry_run = true;
-    let mut found = Vec::new();
-    for asset in assets {
-        let changes = async {
-            quiet.apply_to(api, Step::Object(Locator::discover(api, &asset.object).await?, asset.object.clone())).await
-        };
-        found.extend(changes.await.unwrap_or(true).then_some(asset));
-    }
-    found
-}
-
-/// Creates the objects, each once its kind is served.
-pub async fn create(run: &Run, api: &Api, assets: &[Asset], patience: Duration) -> Result<()> {
-    for asset in assets {
-        let blame = |error: Error| {
-            Error::input(asset.problem(error.0.message)).remedy("mend the manifest, then run the same command again")
-        };
-        let mut locator = Locator::of(&asset.object);
-        // An operator may take a while to define its own kinds. A built-in group that lacks one will never have it.
-        let limit = if asset.is_built_in() { Duration::from_secs(5) } else { patience };
-        let served =
-            async || Ok(Progress::of(Locator::discover(api, &asset.object).await.map(|found| locator = found)));
-        run.wait(&format!("the kind {} to be served", asset.object["kind"]), limit, served).await.map_err(blame)?;
-        if run.dry_run {
-            locator = Locator::discover(api, &asset.object).await.unwrap_or(locator);
-        }
-        let start = Instant::now();
-        while let Err(error) = run.apply_to(api, Step::Object(locator.clone(), asset.object.clone())).await {
-            // A new namespace gets its default account a moment after it is made.
-            if !error.0.message.contains("serviceaccount \"default\" not found") || start.elapsed() > patience {
-                return Err(blame(error));
-            }
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    }
-    Ok(())
-}
-
-/// `NAMESPACE/NAME`: a pod of that name, or whose name starts with it and a dash.
-#[derive(Clone, Debug)]
-pub struct RequiredPod {
-    namespace: DnsName,
-    name: DnsName,
-}
-
-impl FromStr for RequiredPod {
-    type Err = Invalid;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Invalid> {
-        let (namespace, name) =
-            text.split_once('/').ok_or_else(|| Invalid(format!("{text:?} must be NAMESPACE/NAME")))?;
-        Ok(Self { namespace: namespace.parse()?, name: name.parse()? })
-    }
-}
-
-pub async fn wait_for(run: &Run, api: &Api, required: &[RequiredPod], limit: Duration) -> Result<()> {
-    for RequiredPod { namespace, name } in required {
-        let matches = |pod: &&&Value| {
-            let rest = pod["metadata"]["name"].as_str().and_then(|found| found.strip_prefix(name.as_str()));
-            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
-        };
-        let list = format!("/api/v1/namespaces/{namespace}/pods");
-        run.watch(&format!("pod {namespace}/{name}"), limit, api, &list, |pods| {
-            let states: Vec<_> = pods.iter().filter(matches).map(|pod| kadm_cluster::pods::trouble(pod)).collect();
-            match states.iter().min() {
-                Some(None) => Progress::Done,
-                Some(Some(trouble)) => Progress::Pending(trouble.clone()),
-                None => Progress::Pending("there is no such pod".into()),
-            }
+            Err(Error::input(asset.problem(error.0.message))
+                .remedy("repair the manifest, then run the same command again"))
         })
-        .await?;
-    }
-    Ok(())
+        .acting()
+    };
+    Ok(Plan::from(Step::Shown(shown)).then(differing.into_iter().map(create).collect::<Plan>()))
 }
 
-#[cfg(test)]
-mod tests {
-    use kadm_host::Mode;
-
-    use super::*;
-
-    fn read_folder(contents: &[(&str, &str)]) -> Result<Vec<Asset>> {
-        let root = tempfile::tempdir().unwrap();
-        let files = Files::under(root.path());
-        contents
-            .iter()
-            .for_each(|(path, text)| files.write(format!("/m/{path}"), text.as_bytes(), Mode::Public).unwrap());
-        read(&files, Path::new("/m"), &[])
-    }
-
-    #[test]
-    fn namespaces_and_definitions_come_before_what_needs_them() {
-        let object =
-            |version: &str, kind: &str| format!("apiVersion: {version}\nkind: {kind}\nmetadata: {{name: x}}\n");
-        let pod = object("v1", "Pod") + "spec: {containers: [{name: a, resources: {limits: {cpu: 0.5}}}]}\n";
-        let first = [object("example.com/v1", "Widget"), pod].join("---\n");
-        let list = r#"{"apiVersion": "v1", "kind": "List", "items": [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "x"}}]}"#;
-        let definition = object("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-        let assets =
-            read_folder(&[("a.yaml", &first), ("b/c.json", list), ("d.yml", &definition), ("README.md", "{")]).unwrap();
-        let kinds: Vec<_> = assets.iter().map(|asset| asset.object["kind"].as_str().unwrap()).collect();
-        assert_eq!(kinds, ["Namespace", "CustomResourceDefinition", "Pod", "Widget"]);
-    }
-
-    #[test]
-    fn every_bad_manifest_is_named_with_its_line() {
-        let unnamed = "apiVersion: v1\nkind: Namespace\nmetadata: {name: a}\n---\napiVersion: v1\nkind: Pod\n";
-        let mistyped = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {replicas: many}\n";
-        let error = read_folder(&[("a.yaml", unnamed), ("b.yaml", "a: b\n c: d\n"), ("c.yaml", mistyped)])
-            .unwrap_err()
-            .to_string();
-        for expected in [
-            "/m/a.yaml:5: this object needs `metadata.name`",
-            "/m/b.yaml:2: this is not valid YAML",
-            "/m/c.yaml:1: this is not a valid Deployment",
-        ] {
-            assert!(error.contains(expected), "{error}");
-        }
-    }
+pub fn required_pods(spec: &NodeSpec, _: &Observed) -> Result<Plan> {
+    let wait = |RequiredPod { namespace, name }: &RequiredPod| {
+        let (all, own) = (Selection::of::<ApiPod>().within(namespace.as_str()), name.to_string());
+        let listed = all.clone();
+        let is_ready = move |seen: &Observed| {
+            let matches = |pod: &&ApiPod| {
+                pod.name().strip_prefix(&own).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+            };
+            Ok(Progress::unless(pods::least_trouble(
+                seen.all(listed.clone())?.iter().filter(matches),
+                "there is no such pod",
+            )))
+        };
+        Wait::new(format!("pod {namespace}/{name}"), spec.limit(), is_ready).watching(all)
+    };
+    Ok(spec.required_pods.iter().map(wait).collect())
 }

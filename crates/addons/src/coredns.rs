@@ -1,18 +1,17 @@
 use k8s_openapi::api::apps::v1::Deployment;
-use kadm_cluster::{Api, Locator};
 use kadm_components::{images, rbac};
-use kadm_config::{Cluster, Master, layout, patch};
-use kadm_engine::Result;
+use kadm_config::{Cluster, ControlPlane, layout, patch};
+use kadm_plan::{Locator, Observed, Result};
 use serde_json::{Value, json};
 
-use crate::{object, patched, service_account};
+use crate::objects::{object, patched, service_account};
 
 const NAME: &str = "coredns";
 const PORTS: [(&str, u16, &str); 3] = [("dns", 53, "UDP"), ("dns-tcp", 53, "TCP"), ("metrics", 9153, "TCP")];
 
 /// Every object of CoreDNS, or none when it is disabled.
-pub fn objects(master: &Master) -> Result<Vec<Value>> {
-    let cluster = &master.cluster;
+pub fn objects(control_plane: &ControlPlane) -> Result<Vec<Value>> {
+    let cluster = &control_plane.cluster;
     if cluster.config.dns.disabled == Some(true) {
         return Ok(Vec::new());
     }
@@ -25,14 +24,15 @@ pub fn objects(master: &Master) -> Result<Vec<Value>> {
         service_account(NAME),
     ];
     objects.extend(rbac::grant(None, "system:coredns", &rules, &[rbac::service_account(NAME)]));
-    objects.extend([patched::<Deployment>(&master.node, patch::COREDNS, deployment(cluster))?, service(cluster)]);
+    objects
+        .extend([patched::<Deployment>(&control_plane.node, patch::COREDNS, deployment(cluster))?, service(cluster)]);
     Ok(objects)
 }
 
 /// Leaves the Corefile and the number of replicas to whoever runs the cluster, once they exist.
-pub async fn keep_edits(api: &Api, objects: &mut [Value]) -> Result<()> {
+pub(crate) fn keep_edits(seen: &Observed, objects: &mut [Value]) -> Result<()> {
     for object in objects.iter_mut().filter(|object| object["metadata"]["name"] == NAME) {
-        let Some(live) = api.get::<Value>(&Locator::of(object).path()).await? else { continue };
+        let Some(live) = seen.get::<Value>(&Locator::of(object))? else { continue };
         for pointer in ["/data/Corefile", "/spec/replicas"] {
             if let (Some(wanted), Some(edited)) = (object.pointer_mut(pointer), live.pointer(pointer)) {
                 wanted.clone_from(edited);

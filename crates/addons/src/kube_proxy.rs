@@ -1,33 +1,32 @@
 use std::{collections::BTreeMap, net::IpAddr};
 
 use k8s_openapi::api::apps::v1::DaemonSet;
-use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::{images, rbac};
-use kadm_config::{Master, TokenGroup, layout, patch, yaml};
-use kadm_engine::{Plan, Result, Step};
+use kadm_config::{ControlPlane, TokenGroup, layout, patch, yaml};
+use kadm_plan::{Locator, Observed, Plan, Result, Step};
 use serde_json::{Value, json};
 
-use crate::{object, patched, service_account};
+use crate::objects::{object, patched, service_account};
 
 const NAME: &str = "kube-proxy";
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// Every object of kube-proxy, or none when it is disabled.
-pub fn objects(master: &Master) -> Result<Vec<Value>> {
-    if master.cluster.config.proxy.disabled == Some(true) {
+pub fn objects(control_plane: &ControlPlane) -> Result<Vec<Value>> {
+    if control_plane.cluster.config.proxy.disabled == Some(true) {
         return Ok(Vec::new());
     }
     let mut objects = vec![
-        config_map(master),
+        config_map(control_plane),
         service_account(NAME),
         rbac::binding(None, "kubeadm:node-proxier", "system:node-proxier", &[rbac::service_account(NAME)]),
     ];
     let read = rbac::rule("", &["configmaps"], &[NAME], &["get"]);
     objects.extend(rbac::grant(Some("kube-system"), NAME, &[read], &[rbac::group(TokenGroup::nodes().as_str())]));
-    if master.cluster.kadm.agent {
+    if control_plane.cluster.kadm.agent {
         objects.extend(early_access());
     }
-    objects.push(patched::<DaemonSet>(&master.node, patch::KUBE_PROXY, daemon_set(master))?);
+    objects.push(patched::<DaemonSet>(&control_plane.node, patch::KUBE_PROXY, daemon_set(control_plane))?);
     Ok(objects)
 }
 
@@ -38,10 +37,10 @@ fn early_access() -> [Value; 2] {
     rbac::grant(Some("kube-system"), "kadm:kube-proxy", &[read], &[rbac::group("system:nodes")])
 }
 
-fn config_map(master: &Master) -> Value {
-    let server = match master.cluster.uses_local_proxy() {
-        true => format!("https://{}:{}", layout::API_SERVER_NAME, master.api.port()),
-        false => master.cluster_endpoint().url(),
+fn config_map(control_plane: &ControlPlane) -> Value {
+    let server = match control_plane.cluster.uses_local_proxy() {
+        true => format!("https://{}:{}", layout::API_SERVER_NAME, control_plane.api.port()),
+        false => control_plane.cluster_endpoint().url(),
     };
     let cluster = json!({"server": server, "certificate-authority": format!("{ACCOUNT}/ca.crt")});
     let kubeconfig = json!({
@@ -52,9 +51,9 @@ fn config_map(master: &Master) -> Value {
         "contexts": [{"name": "default", "context": {"cluster": "default", "namespace": "default", "user": "default"}}],
         "current-context": "default",
     });
-    let mut config = master.cluster.proxy.0.clone();
+    let mut config = control_plane.cluster.proxy.0.clone();
     if let Some(mode) =
-        master.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty))
+        control_plane.cluster.release().proxy_mode.filter(|_| config["mode"].as_str().is_none_or(str::is_empty))
     {
         config["mode"] = mode.into();
     }
@@ -62,14 +61,14 @@ fn config_map(master: &Master) -> Value {
     object("v1", "ConfigMap", NAME, json!({"app": NAME}), json!({"data": data}))
 }
 
-fn daemon_set(master: &Master) -> Value {
+fn daemon_set(control_plane: &ControlPlane) -> Value {
     let labels = json!({"k8s-app": NAME});
     let node_name = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
-    let inherited = environment(master).into_iter().map(|(name, value)| json!({"name": name, "value": value}));
+    let inherited = environment(control_plane).into_iter().map(|(name, value)| json!({"name": name, "value": value}));
     let mut pod = json!({
         "containers": [{
             "name": NAME,
-            "image": images::kube_proxy(&master.cluster),
+            "image": images::kube_proxy(&control_plane.cluster),
             "imagePullPolicy": "IfNotPresent",
             "command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf", "--hostname-override=$(NODE_NAME)"],
             "env": std::iter::once(node_name).chain(inherited).collect::<Vec<_>>(),
@@ -91,24 +90,25 @@ fn daemon_set(master: &Master) -> Value {
             {"name": "lib-modules", "hostPath": {"path": "/lib/modules"}},
         ],
     });
-    if master.cluster.uses_local_proxy() {
-        pod["hostAliases"] = aliases(master.api.ip());
+    if control_plane.cluster.uses_local_proxy() {
+        pod["hostAliases"] = aliases(control_plane.api.ip());
     }
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
     object("apps/v1", "DaemonSet", NAME, labels, json!({"spec": spec}))
 }
 
-/// The API's name leads to the local proxy first. A node that kubeadm joined has none, and goes on to a master.
-fn aliases(master: IpAddr) -> Value {
+/// The API's name leads to the local proxy first. A node that kubeadm joined has none, and goes on to a control-plane
+/// node.
+fn aliases(control_plane: IpAddr) -> Value {
     json!(
-        [layout::PROXY_ADDRESS.into(), master]
+        [layout::PROXY_ADDRESS.into(), control_plane]
             .map(|ip: IpAddr| json!({"ip": ip, "hostnames": [layout::API_SERVER_NAME]}))
     )
 }
 
-fn environment(master: &Master) -> BTreeMap<String, String> {
-    let mut variables = master.node.surroundings.proxy_environment.clone();
-    if master.cluster.uses_local_proxy() && !variables.is_empty() {
+fn environment(control_plane: &ControlPlane) -> BTreeMap<String, String> {
+    let mut variables = control_plane.node.surroundings.proxy_environment.clone();
+    if control_plane.cluster.uses_local_proxy() && !variables.is_empty() {
         let given = variables.get("NO_PROXY").or(variables.get("no_proxy")).map(String::as_str);
         let exempt = given.into_iter().chain([layout::API_SERVER_NAME]).collect::<Vec<_>>().join(",");
         variables.insert("NO_PROXY".into(), exempt);
@@ -116,11 +116,11 @@ fn environment(master: &Master) -> BTreeMap<String, String> {
     variables
 }
 
-/// Points the nodes that have no agent at `successor`, if they have relied on a master that is `gone`.
-pub async fn follow_masters(api: &Api, gone: &[IpAddr], successor: IpAddr) -> Result<Plan> {
-    let locator = Locator::new("apps/v1", "DaemonSet", Some("kube-system"), NAME);
-    let live = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
+/// Points the nodes that have no agent at `successor`, if they have relied on a control-plane node that is `gone`.
+pub fn follow_control_plane(seen: &Observed, gone: &[IpAddr], successor: IpAddr) -> Result<Plan> {
+    let locator = Locator::system::<DaemonSet>(NAME);
+    let live = seen.get::<Value>(&locator)?.unwrap_or_default();
     let is_stale = gone.iter().any(|address| live["spec"]["template"]["spec"]["hostAliases"] == aliases(*address));
     let patch = json!({"spec": {"template": {"spec": {"hostAliases": aliases(successor)}}}});
-    Ok(is_stale.then_some(Step::Patched(locator, Patch::Merge, patch)).into_iter().collect())
+    Ok(is_stale.then_some(Step::merge(locator, patch)).into())
 }

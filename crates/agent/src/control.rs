@@ -3,11 +3,11 @@
 use std::{io, path::Path, sync::Arc, time::Duration};
 
 use kadm_config::layout::AGENT_SOCKET;
-use kadm_engine::{
+use kadm_host::Files;
+use kadm_plan::{
     Error, Kind, Result,
     agent::{Command, PROTOCOL, Request},
 };
-use kadm_host::Files;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixListener, UnixStream},

@@ -2,39 +2,17 @@
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-use kadm_config::Master;
-use kadm_engine::Result;
-use serde_json::{Value, json};
+use kadm_config::ControlPlane;
+use kadm_plan::{Result, Selection};
+use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::shared::Shared;
+use crate::shared::{Happening, Shared};
 
 const TRIES: usize = 60;
 
-pub struct Happening {
-    reason: &'static str,
-    warning: bool,
-    message: String,
-    at: Timestamp,
-}
-
-impl Happening {
-    pub fn new(reason: &'static str, warning: bool, message: String) -> Self {
-        Self { reason, warning, message: kadm_config::redact(&message), at: kadm_host::now() }
-    }
-}
-
-impl Shared {
-    pub fn announce(&self, happening: Happening) {
-        tracing::info!("{}", happening.message);
-        // With the queue full, the journal still has it.
-        let _ = self.events.try_send(happening);
-    }
-}
-
-pub async fn deliver(shared: &Shared, master: &Master, mut queue: mpsc::Receiver<Happening>) {
-    let node = &master.node.name;
+pub async fn deliver(shared: &Shared, control_plane: &ControlPlane, mut queue: mpsc::Receiver<Happening>) {
+    let node = &control_plane.node.name;
     while let Some(Happening { reason, warning, message, at }) = queue.recv().await {
         let time = at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let event = json!({
@@ -51,10 +29,15 @@ pub async fn deliver(shared: &Shared, master: &Master, mut queue: mpsc::Receiver
         });
         for _ in 0..TRIES {
             let posted = async {
-                Result::Ok(shared.api(master)?.post::<Value>("/api/v1/namespaces/default/events", &event).await?)
+                Result::Ok(
+                    shared
+                        .api(control_plane)?
+                        .create(&Selection::of::<k8s_openapi::api::core::v1::Event>().within("default"), &event)
+                        .await?,
+                )
             };
             match posted.await {
-                Err(error) if !error.0.is_conflict => tokio::time::sleep(Duration::from_secs(2)).await,
+                Err(error) if !error.is_conflict() => tokio::time::sleep(Duration::from_secs(2)).await,
                 _ => break,
             }
         }

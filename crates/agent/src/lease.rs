@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use kadm_cluster::{Api, Locator, Patch};
-use kadm_config::{Component, Master};
-use kadm_host::cri::Container;
-use serde_json::{Value, json};
+use k8s_openapi::api::coordination::v1 as coordination;
+use kadm_cluster::Api;
+use kadm_config::{Component, ControlPlane};
+use kadm_plan::{Locator, Patch, cri::Container};
+use serde_json::json;
 
 use crate::shared::Shared;
 
@@ -18,7 +19,7 @@ pub struct Lease {
     holder: String,
     pub acquired: Timestamp,
     pub renewed: Timestamp,
-    version: Value,
+    version: Option<String>,
 }
 
 impl Lease {
@@ -27,34 +28,34 @@ impl Lease {
     }
 }
 
-fn path(component: Component) -> String {
-    Locator::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), component.name()).path()
+fn locator(component: Component) -> Locator {
+    Locator::system::<coordination::Lease>(component)
 }
 
 /// The lease, if anyone holds it.
 pub async fn read(api: &Api, component: Component) -> Result<Option<Lease>, String> {
-    let lease = api.get::<Value>(&path(component)).await.map_err(|error| error.to_string())?.unwrap_or_default();
-    let time = |field: &str| lease["spec"][field].as_str()?.parse().ok();
-    let holder = lease["spec"]["holderIdentity"].as_str().filter(|holder| !holder.is_empty());
-    let version = lease["metadata"]["resourceVersion"].clone();
-    Ok(holder.zip(time("acquireTime").zip(time("renewTime"))).map(|(holder, (acquired, renewed))| Lease {
-        holder: holder.into(),
-        acquired,
-        renewed,
-        version,
+    let found = api.get::<coordination::Lease>(&locator(component)).await.map_err(|error| error.to_string())?;
+    Ok(found.and_then(|lease| {
+        let (spec, version) = (lease.spec?, lease.metadata.resource_version);
+        Some(Lease {
+            holder: spec.holder_identity.filter(|it| !it.is_empty())?,
+            acquired: spec.acquire_time?.0,
+            renewed: spec.renew_time?.0,
+            version,
+        })
     }))
 }
 
-/// Tells whether some master's copy of a component is at work.
+/// Tells whether some control-plane node's copy of a component is at work.
 #[derive(Default)]
 pub struct Leader {
     seen: Option<Instant>,
 }
 
 impl Leader {
-    pub async fn is_at_work(&mut self, shared: &Shared, master: &Master, component: Component) -> bool {
+    pub async fn is_at_work(&mut self, shared: &Shared, control_plane: &ControlPlane, component: Component) -> bool {
         if self.seen.is_none_or(|seen| seen.elapsed() >= RENEWAL)
-            && let Ok(api) = shared.api(master)
+            && let Ok(api) = shared.api(control_plane)
             && let Ok(Some(lease)) = read(&api, component).await
             && is_about(kadm_host::now(), lease.renewed)
         {
@@ -83,7 +84,12 @@ impl Leases {
         Self { component, running: Vec::new(), due: Some(Instant::now()) }
     }
 
-    pub async fn release_if_orphaned(&mut self, shared: &Shared, master: &Master, containers: &[Container]) {
+    pub async fn release_if_orphaned(
+        &mut self,
+        shared: &Shared,
+        control_plane: &ControlPlane,
+        containers: &[Container],
+    ) {
         let running: Vec<_> =
             containers.iter().filter(|found| found.is_running()).map(|found| found.id.clone()).collect();
         if self.running.iter().any(|id| !running.contains(id)) {
@@ -91,20 +97,23 @@ impl Leases {
         }
         self.running = running;
         if self.due.is_some_and(|due| due <= Instant::now()) {
-            self.due = self.release(shared, master).await.err().map(|error| {
+            self.due = self.release(shared, control_plane).await.err().map(|error| {
                 tracing::debug!("{}: cannot check the lease: {error}", self.component);
                 Instant::now() + Duration::from_secs(2)
             });
         }
     }
 
-    async fn release(&self, shared: &Shared, master: &Master) -> Result<(), String> {
-        let api = shared.api(master).map_err(|error| error.0.message)?;
+    async fn release(&self, shared: &Shared, control_plane: &ControlPlane) -> Result<(), String> {
+        let api = shared.api(control_plane).map_err(|error| error.0.message)?;
         let Some(lease) = read(&api, self.component).await? else { return Ok(()) };
-        // A holder is named `HOST_UUID`. Only a host name that is also the node's name is sure to be this machine's alone.
-        let is_ours =
-            lease.holder.rsplit_once('_').is_some_and(|(host, _)| host.eq_ignore_ascii_case(master.node.name.as_str()))
-                && kadm_host::facts::host_name().eq_ignore_ascii_case(master.node.name.as_str());
+        // A holder is named `HOST_UUID`. Only a host name that is also the node's name is sure to be this machine's
+        // alone.
+        let is_ours = lease
+            .holder
+            .rsplit_once('_')
+            .is_some_and(|(host, _)| host.eq_ignore_ascii_case(control_plane.node.name.as_str()))
+            && kadm_host::facts::host_name().eq_ignore_ascii_case(control_plane.node.name.as_str());
         // The runtime is asked after the lease was read. The holder must have started before it took the lease.
         let containers = shared.runtime.control_plane().await.map_err(|error| error.to_string())?;
         let may_live = containers
@@ -112,7 +121,7 @@ impl Leases {
             .any(|found| found.component == self.component && found.is_running() && found.created <= lease.acquired);
         if is_ours && !may_live {
             let patch = json!({"metadata": {"resourceVersion": lease.version}, "spec": {"holderIdentity": "", "leaseDurationSeconds": 1}});
-            api.patch(&path(self.component), Patch::Merge, &patch).await.map_err(|error| error.to_string())?;
+            api.patch(&locator(self.component), Patch::Merge, &patch).await.map_err(|error| error.to_string())?;
             tracing::info!("{}: released the lease of a leader that has exited", self.component);
         }
         Ok(())

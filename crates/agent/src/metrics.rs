@@ -1,9 +1,7 @@
 //! The agent's status in Prometheus' text format.
 
-use kadm_engine::{
-    agent::{ComponentStatus, Server, Status},
-    expiry::{self, Expiry},
-};
+use kadm_plan::agent::{ComponentStatus, Server, Status};
+use kadm_state::expiry::{self, Expiry};
 
 use crate::shared::Shared;
 
@@ -33,8 +31,8 @@ pub fn render(status: &Status) -> String {
         family(
             "kadm_proxy_master_healthy",
             "gauge",
-            "Whether the local proxy finds a master healthy.",
-            status.masters.iter().map(|it| (format!("{{address=\"{}\"}}", it.address), it.healthy.into())),
+            "Whether the local proxy finds a control-plane node healthy.",
+            status.endpoints.iter().map(|it| (format!("{{address=\"{}\"}}", it.address), it.healthy.into())),
         ),
         family("kadm_serving", "gauge", "Whether the primary, or the standby, serves.", serving),
         family(
@@ -60,9 +58,12 @@ pub fn render(status: &Status) -> String {
 }
 
 pub fn certificates(shared: &Shared) -> String {
-    let Some(master) = &shared.master else { return String::new() };
-    let all: Vec<_> =
-        expiry::each(&shared.run.files, master).into_iter().flatten().filter(|it| it.ends.is_some()).collect();
+    let Some(control_plane) = &shared.control_plane else { return String::new() };
+    let all: Vec<_> = expiry::each(&shared.run.machine.files, control_plane)
+        .into_iter()
+        .flatten()
+        .filter(|it| it.ends.is_some())
+        .collect();
     let each = |value: fn(&Expiry) -> u64| all.iter().map(move |it| (format!("{{name=\"{}\"}}", it.name), value(it)));
     let ends = each(|it| it.ends.map_or(0, |end| end.as_second().unsigned_abs()));
     let warnings = each(|it| it.warning(true, kadm_host::now()).is_some().into());

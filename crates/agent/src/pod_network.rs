@@ -4,18 +4,14 @@ use std::time::Duration;
 
 use kadm_cluster::Api;
 use kadm_config::{Cluster, DnsName, layout};
-use kadm_engine::{
-    Plan, Result, Run, Step,
-    routes::{NodeRoutes, RouteTable},
-};
-use kadm_host::{
-    Mode, network,
-    routing::{self, Rule},
-};
+use kadm_host::{network, routing};
+use kadm_plan::{Mode, Plan, Result, Step, network::Rule};
+use kadm_reconcile::Run;
+use kadm_state::routes::{NodeRoutes, RouteTable};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use crate::persist;
+use crate::duty::persist;
 
 /// Others may flush routes and rules, as a restart of the network does.
 const RECHECK: Duration = Duration::from_secs(30);
@@ -55,8 +51,7 @@ async fn connect(run: &Run, cluster: &Cluster, name: &DnsName, own: &NodeRoutes,
     }
 
     // This makes the node Ready, so it comes last.
-    let mut plan = Plan::default();
-    plan.file(layout::CNI_CONFIG, format!("{:#}\n", configuration(own)), Mode::Private);
+    let plan = Step::file(layout::CNI_CONFIG, format!("{:#}\n", configuration(own)), Mode::Private);
     run.apply(plan).await.and(outcome)
 }
 

@@ -8,7 +8,8 @@ pub const SETTLE: Duration = Duration::from_secs(5);
 const UNWELL_TOLERANCE: Duration = Duration::from_secs(3);
 /// A missing controller manager or scheduler fails no request, and the kubelet usually has it back within this time.
 const ELECTED_TOLERANCE: Duration = Duration::from_secs(8);
-/// A master that joins or boots is busy, and its first controller manager and scheduler can take this long to come.
+/// A control-plane node that joins or boots is busy, and its first controller manager and scheduler can take this long
+/// to come.
 const FIRST_ELECTED_TOLERANCE: Duration = Duration::from_secs(60);
 /// At boot the kubelet starts a static primary by itself, and a standby would only take half of its CPU.
 const STATIC_BOOT_TOLERANCE: Duration = Duration::from_secs(30);
@@ -63,7 +64,8 @@ pub fn wants_standby(seen: Observation) -> bool {
     }
 }
 
-/// Whether a wanted standby can be done without while another master leads. It would only slow the first primary down.
+/// Whether a wanted standby can be done without while another control-plane node leads. It would only slow the first
+/// primary down.
 pub fn a_leader_would_do(seen: Observation) -> bool {
     let is_awaited = matches!(seen.primary, Primary::Absent | Primary::Unwell) && !seen.was_ever_healthy;
     let is_early = seen.api_served.is_some_and(|served| served < FIRST_ELECTED_TOLERANCE);
@@ -128,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_first_elected_primary_is_left_to_another_masters_leader_and_not_for_long() {
+    fn only_a_first_elected_primary_is_left_to_another_control_plane_leader_and_not_for_long() {
         let awaited = Observation {
             is_api_server: false,
             primary: Primary::Absent,

@@ -2,12 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use kadm_clients::{Probe, usable};
 use kadm_components::{Pod, handover::GRACE_SECONDS};
 use kadm_config::Component;
-use kadm_engine::{Probe, cause::telling_lines, usable};
-use kadm_host::{
-    cri::{Container, Origin},
-    load, process,
+use kadm_host::{load, process};
+use kadm_plan::{
+    Disk,
+    cause::telling_lines,
+    cri::{Container, Hosting},
 };
 
 use crate::{policy::Primary, proof::Proof, shared::Shared};
@@ -60,6 +62,10 @@ impl Watcher {
         self.changed.elapsed()
     }
 
+    pub fn seen(&self) -> crate::proof::Seen<'_> {
+        crate::proof::Seen { container: self.container.as_ref(), state: self.state, lasted: self.lasted() }
+    }
+
     /// Whether it may still be serving. One check that fails under load does not show that it has stopped.
     pub fn may_serve(&self) -> bool {
         self.container.is_some() && self.last_answer.is_some_and(|at| at.elapsed() < load::stretched(SILENCE))
@@ -79,7 +85,7 @@ impl Watcher {
 
     fn primaries<'a>(&self, containers: &'a [Container]) -> impl Iterator<Item = &'a Container> + use<'a> {
         let component = self.component;
-        containers.iter().filter(move |found| found.component == component && found.origin != Origin::Standby)
+        containers.iter().filter(move |found| found.component == component && found.hosting != Hosting::Standby)
     }
 
     /// Notes that whatever runs now is about to stop.
@@ -135,7 +141,7 @@ impl Watcher {
     }
 
     async fn check(&mut self, shared: &Shared, spec: Option<&Pod>, eager: bool) -> Result<(), String> {
-        let files = &shared.run.files;
+        let files = &shared.run.machine.files;
         // A failure drops the client, so the next check makes a new connection and reads renewed credentials.
         let (probe, outcome) = match self.probe.take() {
             Some((probe, at)) if !eager && at.elapsed() < IDLE_INTERVAL => {
@@ -166,9 +172,9 @@ impl Watcher {
         if self.state == Primary::Absent && self.explained.as_ref() == last.map(|last| &last.id) {
             return;
         }
-        self.explained = last.filter(|last| last.state == kadm_host::cri::State::Exited).map(|last| last.id.clone());
+        self.explained = last.filter(|last| last.state == kadm_plan::cri::State::Exited).map(|last| last.id.clone());
         let exit = match last {
-            Some(last) => shared.runtime.exit(last).await.ok().filter(|exit| exit.code != 0),
+            Some(last) => shared.runtime.exit(&last.id).await.ok().filter(|exit| exit.code != 0),
             None => None,
         };
         self.trouble = match exit {
@@ -186,7 +192,7 @@ impl Watcher {
 
 /// Fails only for a fault that the standby does not have, and that is therefore the primary's own.
 async fn no_worse_than_standby(shared: &Shared, port: u16) -> Result<(), String> {
-    let (files, component) = (&shared.run.files, Component::ApiServer);
+    let (files, component) = (&shared.run.machine.files, Component::ApiServer);
     let check = async |port| usable::api_server(files, &shared.node, port, shared.is_self_hosted(component)).await;
     if !files.exists(component.standby_manifest_path()) {
         return Ok(());

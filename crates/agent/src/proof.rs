@@ -2,20 +2,39 @@
 
 use std::time::{Duration, Instant};
 
-use kadm_cluster::{Api, Locator, pods};
+use kadm_clients::usable;
+use kadm_cluster::Api;
 use kadm_components::{Pod, handover};
-use kadm_config::{Component, Master};
-use kadm_engine::{Run, known_good::KnownGood, usable};
-use kadm_host::cri::{Container, Origin};
-use serde_json::Value;
+use kadm_config::{Component, ControlPlane};
+use kadm_plan::{
+    Locator, Metadata,
+    cri::{Container, Hosting},
+    pods::{self, ApiPod},
+};
+use kadm_reconcile::Run;
+use kadm_state::known_good::KnownGood;
+use serde_json::{Value, json};
 
-use crate::{lease, policy::Primary, primary::Watcher, reloads, shared::Shared};
+use crate::{lease, policy::Primary, reloads, shared::Shared};
 
 /// How long a primary must be healthy, and an elected one's spec must lead.
 const TRIAL: Duration = Duration::from_secs(10);
 
 /// Longer than a lease that nobody released takes to run out.
-const LEADERLESS_PATIENCE: Duration = Duration::from_secs(20);
+const LEADERLESS_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// The primary, as its watcher last saw it.
+#[derive(Clone, Copy)]
+pub struct Seen<'a> {
+    pub container: Option<&'a Container>,
+    pub state: Primary,
+    pub lasted: Duration,
+}
+
+fn latest(run: &Run, component: Component) -> Option<Pod> {
+    let on_disk = kadm_state::manifest::of(&run.machine.files, component).ok().flatten();
+    on_disk.or_else(|| Some(KnownGood::load(&run.machine.files, component).ok()??.pod))
+}
 
 enum Stage {
     /// The spec has not been read from the API yet.
@@ -45,8 +64,7 @@ pub struct Proof {
 
 impl Proof {
     pub fn new(run: &Run, component: Component) -> Self {
-        let on_disk = kadm_engine::manifest::of(&run.files, component).ok().flatten();
-        let latest = on_disk.or_else(|| Some(KnownGood::load(&run.files, component).ok()??.pod));
+        let latest = latest(run, component);
         Self {
             component,
             container: String::new(),
@@ -60,6 +78,11 @@ impl Proof {
             idle: false,
             stalls: None,
         }
+    }
+
+    /// A node that joins has its agent before its specs.
+    pub fn look_for_spec(&mut self, run: &Run) {
+        self.latest = self.latest.take().or_else(|| latest(run, self.component));
     }
 
     /// The newest spec that is known, proven or not.
@@ -79,16 +102,15 @@ impl Proof {
     }
 
     pub fn has_known_good(&self, shared: &Shared) -> bool {
-        KnownGood::exists(&shared.run.files, self.component)
+        KnownGood::exists(&shared.run.machine.files, self.component)
     }
 
-    pub fn is_barred(&self, primary: &Watcher) -> bool {
-        matches!(self.stage, Stage::Barred)
-            && primary.container.as_ref().is_some_and(|container| container.id == self.container)
+    pub fn is_barred(&self, primary: Seen<'_>) -> bool {
+        matches!(self.stage, Stage::Barred) && primary.container.is_some_and(|container| container.id == self.container)
     }
 
-    pub fn unproven(&self, primary: &Watcher) -> Option<String> {
-        match (&primary.container, &self.stage) {
+    pub fn unproven(&self, primary: Seen<'_>) -> Option<String> {
+        match (primary.container, &self.stage) {
             (None, _) => None,
             (Some(container), _) if container.id != self.container => Some("it has just started".into()),
             (_, Stage::Proven) => None,
@@ -96,8 +118,8 @@ impl Proof {
         }
     }
 
-    pub async fn advance(&mut self, shared: &Shared, master: &Master, primary: &Watcher) {
-        let Some(container) = &primary.container else { return };
+    pub async fn advance(&mut self, shared: &Shared, control_plane: &ControlPlane, primary: Seen<'_>) {
+        let Some(container) = primary.container else { return };
         if container.id != self.container {
             (self.container, self.stage, self.tries, self.next_try) =
                 (container.id.clone(), Stage::Unread, 0, Instant::now());
@@ -127,48 +149,53 @@ impl Proof {
             pod.flags().iter().all(|flag| !flag.0.starts_with("leader-elect") || *flag == ("leader-elect", "true"))
         });
         if healthy && usual_lease && self.component != Component::ApiServer {
-            self.check_leadership(shared, master).await;
+            self.check_leadership(shared, control_plane).await;
         }
         let due = match self.stage {
             Stage::Unread => true,
-            Stage::OnTrial(_) => healthy && primary.lasted() >= TRIAL,
+            Stage::OnTrial(_) => healthy && primary.lasted >= TRIAL,
             Stage::Proven | Stage::Barred => false,
         };
-        if due && let Err(obstacle) = self.try_next_stage(shared, master, container).await {
+        if due && let Err(obstacle) = self.try_next_stage(shared, control_plane, container).await {
             self.obstacle = obstacle;
         }
     }
 
-    async fn check_leadership(&mut self, shared: &Shared, master: &Master) {
-        let Ok(api) = shared.api(master) else { return };
+    async fn check_leadership(&mut self, shared: &Shared, control_plane: &ControlPlane) {
+        let Ok(api) = shared.api(control_plane) else { return };
         let leaderless =
             lease::read(&api, self.component).await.is_ok_and(|lease| !lease.is_some_and(|lease| lease.is_fresh()));
         self.leaderless_since = leaderless.then(|| self.leaderless_since.unwrap_or_else(Instant::now));
-        self.idle = self.leaderless_since.is_some_and(|since| since.elapsed() >= LEADERLESS_PATIENCE);
+        self.idle = self.leaderless_since.is_some_and(|since| since.elapsed() >= LEADERLESS_TIMEOUT);
     }
 
-    async fn try_next_stage(&mut self, shared: &Shared, master: &Master, container: &Container) -> Result<(), String> {
-        let (files, api) = (&shared.run.files, shared.api(master).map_err(|error| error.0.message)?);
+    async fn try_next_stage(
+        &mut self,
+        shared: &Shared,
+        control_plane: &ControlPlane,
+        container: &Container,
+    ) -> Result<(), String> {
+        let (files, api) = (&shared.run.machine.files, shared.api(control_plane).map_err(|error| error.0.message)?);
         if let Stage::OnTrial(candidate) = &self.stage {
             match self.component {
                 Component::ApiServer => {
                     usable::api_server(files, &shared.node, candidate.pod.port(), shared.is_self_hosted(self.component))
                         .await?
                 }
-                _ => has_led(&api, &candidate.pod, container).await?,
+                _ => has_led(&shared.run, &api, &candidate.pod, container).await?,
             }
             if shared.run.apply(candidate.plan(files)).await.map_err(|error| error.0.message)? {
-                tracing::info!("{}: the spec of {} is now the known-good one", self.component, container.pod_name);
+                tracing::info!("{}: the spec of {} is now the known-good one", self.component, container.pod.name);
             }
             self.stage = Stage::Proven;
             return Ok(());
         }
-        let pod = handover::as_static(&running_spec(&api, master, container).await?, master.api);
+        let pod = handover::as_static(&running_spec(&api, control_plane, container).await?, control_plane.api);
         self.latest = Some(pod.clone());
         let candidate = KnownGood::capture(files, pod).map_err(|error| error.0.message)?;
         let known = KnownGood::load(files, self.component).ok().flatten();
-        self.stalls = usable::obstacle_to_rollouts(&candidate).filter(|_| container.origin == Origin::SelfHosted);
-        let (stage, outcome) = match self.stalls.clone().or_else(|| bar(&candidate, master)) {
+        self.stalls = candidate.obstacle_to_rollouts().filter(|_| container.hosting == Hosting::SelfHosted);
+        let (stage, outcome) = match self.stalls.clone().or_else(|| bar(&candidate, control_plane)) {
             _ if known.as_ref() == Some(&candidate) && self.stalls.is_none() => (Stage::Proven, Ok(())),
             Some(reason) => (Stage::Barred, Err(reason)),
             None => match candidate.changed_since(files, container.created).filter(|_| known.is_some()) {
@@ -184,48 +211,51 @@ impl Proof {
     }
 }
 
-fn bar(candidate: &KnownGood, master: &Master) -> Option<String> {
+fn bar(candidate: &KnownGood, control_plane: &ControlPlane) -> Option<String> {
     let pod = &candidate.pod;
     let is_api_server = pod.component() == Component::ApiServer;
     handover::obstacle(pod)
         .or_else(|| (is_api_server && !handover::shares_port(pod)).then(|| "it does not share its port".into()))
         .or_else(|| {
-            (is_api_server && pod.port() != master.api.port())
-                .then(|| format!("it does not listen on port {}", master.api.port()))
+            (is_api_server && pod.port() != control_plane.api.port())
+                .then(|| format!("it does not listen on port {}", control_plane.api.port()))
         })
 }
 
 /// The spec that a container was started from. The manifest or the template may have changed since.
-async fn running_spec(api: &Api, master: &Master, container: &Container) -> Result<Pod, String> {
-    let pod = api
-        .get::<Value>(&Locator::system("Pod", &container.pod_name).path())
+async fn running_spec(api: &Api, control_plane: &ControlPlane, container: &Container) -> Result<Pod, String> {
+    let json = api
+        .get::<Value>(&Locator::system::<ApiPod>(&container.pod.name))
         .await
-        .map_err(|error| error.to_string())?;
-    let pod = pod.unwrap_or_default();
-    let metadata = &pod["metadata"];
+        .map_err(|error| error.to_string())?
+        .unwrap_or_default();
+    let pod: ApiPod = serde_json::from_value(json.clone()).unwrap_or_default();
     // Another node's kubelet could make a mirror pod of this name, but not one that is bound here.
-    let same_pod = pod["spec"]["nodeName"] == master.node.name.as_str()
-        && [&metadata["uid"], &metadata["annotations"]["kubernetes.io/config.mirror"]]
-            .contains(&&container.pod_uid.as_str().into());
-    let mut statuses = pod["status"]["containerStatuses"].as_array().into_iter().flatten();
-    if !same_pod || !statuses.any(|status| status["containerID"].as_str().is_some_and(|id| id.ends_with(&container.id)))
+    let same_pod = pods::node_of(&pod) == control_plane.node.name.as_str()
+        && [pod.metadata.uid.as_deref(), pod.annotation("kubernetes.io/config.mirror")]
+            .contains(&Some(&container.pod_uid));
+    if !same_pod
+        || !pods::statuses(&pod).any(|it| it.container_id.as_ref().is_some_and(|id| id.ends_with(&container.id)))
     {
         return Err("the API does not show its pod yet".into());
     }
-    Pod::new(container.component, pod)
+    Pod::new(container.component, json)
 }
 
 /// Some faults show only when the controllers start, so an elected component's spec has to have led. The lease does not
 /// say which pod holds it, but when every pod has the same command and image and no standby runs, it is one of them.
-async fn has_led(api: &Api, candidate: &Pod, container: &Container) -> Result<(), String> {
+async fn has_led(run: &Run, api: &Api, candidate: &Pod, container: &Container) -> Result<(), String> {
     let component = candidate.component();
-    let list = async |label: String| pods::of_control_plane(api, &label).await.map_err(|error| error.to_string());
-    let differs = |pod: &Value| {
-        Pod::new(component, pod.clone())
+    let run = run.on(run.machine.with_api(api.clone()));
+    let list = async |label: String| {
+        run.ask(|seen| pods::of_control_plane(seen, &label)).await.map_err(|error| error.0.message)
+    };
+    let differs = |pod: &ApiPod| {
+        Pod::new(component, json!(pod))
             .is_ok_and(|pod| pod.image() != candidate.image() || pod.flags() != candidate.flags())
     };
     if list(format!("component={component}")).await?.iter().any(differs) {
-        return Err("another master runs another spec, which may be the one that leads".into());
+        return Err("another control-plane node runs another spec, which may be the one that leads".into());
     }
     if !list(format!("{}={component}", handover::STANDBY_LABEL)).await?.is_empty() {
         return Err("a standby runs, which may be the one that leads".into());

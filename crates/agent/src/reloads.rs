@@ -1,14 +1,16 @@
 //! Keeps the known-good copies of the files that an API server reads again while it runs.
 
 use jiff::Timestamp;
+use kadm_clients::{connect, usable};
 use kadm_config::{Component, layout};
-use kadm_engine::{Result, connect, known_good::KnownGood, usable};
+use kadm_plan::{Disk, Result};
+use kadm_state::known_good::KnownGood;
 
 use crate::shared::Shared;
 
 /// Stores the live files once the primary at `port` has taken them up, and is still of use.
 pub async fn follow(shared: &Shared, port: u16) -> Result<()> {
-    let files = &shared.run.files;
+    let files = &shared.run.machine.files;
     let Some(good) = KnownGood::load(files, Component::ApiServer)? else { return Ok(()) };
     let Some(mut live) = good.with_live_reloaded(files) else { return Ok(()) };
     let server = connect::at(files, layout::ADMIN_CONF, &format!("https://127.0.0.1:{port}"))?;

@@ -2,18 +2,23 @@
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use kadm_config::{Component, layout};
-use kadm_engine::{
-    Plan, Result, Run, Step,
+use kadm_config::{
+    Component, ControlPlane,
+    layout::{self, AGENT_BINARY},
+};
+use kadm_host::{CommandLock, Files, process};
+use kadm_plan::{Disk, Plan, Result, Step};
+use kadm_reconcile::Run;
+use kadm_selfhost::agent::{self, OWN_PROGRAM, SPARE};
+use kadm_state::{
+    endpoints::{self, EndpointList},
     known_good::KnownGood,
-    masters::{self, MasterList},
     record::{self, Record},
     stored,
 };
-use kadm_host::{CommandLock, Files};
 use serde_json::Value;
 
-use crate::install;
+use crate::duty::journal_run;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
@@ -21,7 +26,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Default)]
 struct Memory {
     record: Option<Record>,
-    masters: Option<MasterList>,
+    endpoints: Option<EndpointList>,
     specs: BTreeMap<Component, KnownGood>,
     machine: Option<Vec<u8>>,
     source: Option<PathBuf>,
@@ -35,8 +40,8 @@ fn watched() -> Vec<String> {
         layout::AGENT_BINARY,
         layout::MACHINE_CHANGES,
     ];
-    let named = single.into_iter().chain(record::PATHS).chain(masters::PATHS).map(str::to_owned);
-    named.chain([install::spare()]).chain(Component::CONTROL_PLANE.into_iter().flat_map(KnownGood::paths)).collect()
+    let named = single.into_iter().chain(record::PATHS).chain(endpoints::PATHS).map(str::to_owned);
+    named.chain([SPARE.into()]).chain(Component::CONTROL_PLANE.into_iter().flat_map(KnownGood::paths)).collect()
 }
 
 impl Memory {
@@ -50,9 +55,10 @@ impl Memory {
         if has_secrets || !record::PATHS.iter().all(|path| is_whole(path)) {
             plan.0.extend(self.record.iter().flat_map(|record| record.plan().0));
         }
-        self.masters = MasterList::load(files).ok().filter(|list| !list.masters.is_empty()).or(self.masters.take());
-        if !masters::PATHS.iter().all(|path| is_whole(path)) {
-            plan.0.extend(self.masters.iter().flat_map(|list| list.plan().0));
+        self.endpoints =
+            EndpointList::load(files).ok().filter(|list| !list.endpoints.is_empty()).or(self.endpoints.take());
+        if !endpoints::PATHS.iter().all(|path| is_whole(path)) {
+            plan.0.extend(self.endpoints.iter().flat_map(|list| list.plan().0));
         }
         for component in Component::CONTROL_PLANE {
             self.specs.extend(KnownGood::load(files, component).ok().flatten().map(|good| (component, good)));
@@ -64,7 +70,7 @@ impl Memory {
         }
         match (is_whole(layout::MACHINE_CHANGES), &self.machine) {
             (true, _) => self.machine = files.read(layout::MACHINE_CHANGES).ok().flatten(),
-            (false, Some(content)) => drop(plan.secret(layout::MACHINE_CHANGES, content.clone())),
+            (false, Some(content)) => drop(plan.push(Step::secret(layout::MACHINE_CHANGES, content.clone()))),
             (false, None) => {}
         }
         self.source = files.link_target(layout::AGENT_SOURCE).or(self.source.take());
@@ -75,16 +81,35 @@ impl Memory {
     }
 }
 
+/// Makes the agent's own files whole again. A binary that runs as kadm stays, since it may be a newer one.
+async fn own_files(files: &Files, control_plane: Option<&ControlPlane>) -> Result<Plan> {
+    let runs = process::output(AGENT_BINARY, &["version"]).await.is_ok_and(|said| said.starts_with("kadm "));
+    let (is_moved, has_unit) = (
+        files.link_target(layout::AGENT_FOLDER_LINK).is_some(),
+        files.text_or_empty(layout::AGENT_UNIT_FILE).contains("[Install]"),
+    );
+    let mut plan = Plan::default();
+    if !(is_moved && has_unit && runs && files.size(SPARE) == files.size(AGENT_BINARY)) {
+        plan.push(agent::files(files, if runs { AGENT_BINARY } else { OWN_PROGRAM })).push(Step::UnitsReloaded);
+    }
+    if let Some(control_plane) = control_plane.filter(|it| files.exists(it.cluster.pki("ca.key"))) {
+        plan.push(journal_run().ask(|seen| agent::identity(seen, control_plane)).await?);
+    }
+    Ok(plan)
+}
+
 pub async fn keep(run: &Run) -> Result<()> {
     let (paths, mut memory, mut seen) = (watched(), Memory::default(), Vec::new());
     loop {
-        let now: Vec<_> = paths.iter().map(|path| (run.files.exists(path), run.files.changed(path))).collect();
+        let now: Vec<_> =
+            paths.iter().map(|path| (run.machine.files.exists(path), run.machine.files.changed(path))).collect();
         if now != seen {
-            let mut plan = memory.plan(&run.files);
+            let mut plan = memory.plan(&run.machine.files);
             // A command may be between two files that belong together.
             if !CommandLock::is_held() {
-                let master = memory.record.as_ref().and_then(Record::master).map(|record| &record.master);
-                plan.0.extend(install::repairs(run, master).await?.0);
+                let control_plane =
+                    memory.record.as_ref().and_then(Record::control_plane).map(|record| &record.control_plane);
+                plan.0.extend(own_files(&run.machine.files, control_plane).await?.0);
                 if run.apply(plan).await? {
                     tracing::warn!("files of kadm's were damaged or missing, and were made again");
                 }

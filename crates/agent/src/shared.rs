@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use jiff::Timestamp;
+use kadm_clients::connect;
 use kadm_cluster::Api;
-use kadm_config::{Component, Master, layout};
-use kadm_engine::{
-    Result, Run,
+use kadm_config::{Component, ControlPlane, layout};
+use kadm_host::cri::Runtime;
+use kadm_plan::{
+    Disk, Result,
     agent::{ComponentStatus, PROTOCOL, Server, Status},
-    connect,
-    record::Record,
+    cri::Container,
 };
-use kadm_host::cri::{Container, Runtime};
+use kadm_reconcile::Run;
+use kadm_state::{record::Record, substance};
 use tokio::sync::{mpsc, watch};
-
-use crate::events::Happening;
 
 /// Events wait here while the API is away. Beyond this many, they are only in the journal.
 const QUEUED_EVENTS: usize = 64;
@@ -39,15 +40,16 @@ pub struct Post {
 pub struct Shared {
     pub run: Run,
     pub node: kadm_config::DnsName,
-    pub master: Option<Master>,
+    pub control_plane: Option<ControlPlane>,
     pub runtime: Runtime,
-    pub started: jiff::Timestamp,
+    pub started: Timestamp,
+    started_with: String,
     /// None until the runtime has answered once.
     pub containers: watch::Sender<Option<Vec<Container>>>,
     /// Empty on a worker.
     pub posts: BTreeMap<Component, Post>,
     pub events: mpsc::Sender<Happening>,
-    /// Empty on a master.
+    /// Empty on a control-plane node.
     pub pool: Arc<crate::proxy::Pool>,
 }
 
@@ -76,13 +78,15 @@ impl Shared {
                 },
             )
         };
-        let posts = Component::CONTROL_PLANE.into_iter().filter(|_| record.master().is_some()).map(post).collect();
+        let posts =
+            Component::CONTROL_PLANE.into_iter().filter(|_| record.control_plane().is_some()).map(post).collect();
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
         (
             Arc::new(Self {
+                started_with: substance::of_agent(&run.machine.files, record),
                 run,
                 node: record.node().name.clone(),
-                master: record.master().map(|record| record.master.clone()),
+                control_plane: record.control_plane().map(|record| record.control_plane.clone()),
                 started: kadm_host::now(),
                 runtime: Runtime::at(&record.node().cri_socket),
                 containers: watch::Sender::new(None),
@@ -95,11 +99,11 @@ impl Shared {
     }
 
     pub fn is_self_hosted(&self, component: Component) -> bool {
-        !self.run.files.exists(component.manifest_path())
+        !self.run.machine.files.exists(component.manifest_path())
     }
 
     pub fn is_paused(&self) -> bool {
-        self.run.files.exists(layout::PAUSE_MARK)
+        self.run.machine.files.exists(layout::PAUSE_MARK)
     }
 
     pub fn status(&self) -> Status {
@@ -109,7 +113,8 @@ impl Shared {
             version: env!("CARGO_PKG_VERSION").into(),
             paused: self.is_paused(),
             components,
-            masters: self.pool.status(),
+            endpoints: self.pool.status(),
+            started_with: Some(self.started_with.clone()),
         }
     }
 
@@ -118,8 +123,30 @@ impl Shared {
     }
 
     /// A client for the requests that a handover may wait for.
-    pub fn api(&self, master: &Master) -> Result<Api> {
-        Ok(connect::as_agent(&self.run.files, master)?
+    pub fn api(&self, control_plane: &ControlPlane) -> Result<Api> {
+        Ok(connect::as_agent(&self.run.machine.files, control_plane)?
             .with_deadline(kadm_host::load::stretched(std::time::Duration::from_secs(3))))
+    }
+}
+
+/// A handover, for the journal and for an Event on the Node.
+pub struct Happening {
+    pub reason: &'static str,
+    pub warning: bool,
+    pub message: String,
+    pub at: Timestamp,
+}
+
+impl Happening {
+    pub fn new(reason: &'static str, warning: bool, message: String) -> Self {
+        Self { reason, warning, message: kadm_config::redact(&message), at: kadm_host::now() }
+    }
+}
+
+impl Shared {
+    pub fn announce(&self, happening: Happening) {
+        tracing::info!("{}", happening.message);
+        // With the queue full, the journal still has it.
+        let _ = self.events.try_send(happening);
     }
 }

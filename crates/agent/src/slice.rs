@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use kadm_cluster::{Locator, Patch};
-use kadm_config::Master;
-use kadm_engine::Result;
-use serde_json::{Value, json};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+use kadm_config::ControlPlane;
+use kadm_plan::{Locator, Metadata, Patch, Result, Selection};
+use serde_json::json;
 
 use crate::shared::Shared;
 
@@ -16,14 +16,14 @@ const REFRESH: Duration = Duration::from_secs(10);
 const LIFETIME: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(1);
 /// A primary that keeps no endpoints, by its flags, never lists itself.
-const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(20);
+const WITHDRAWAL_TIMEOUT: Duration = Duration::from_secs(20);
 
 fn locator(name: &str) -> Locator {
-    Locator::new("discovery.k8s.io/v1", "EndpointSlice", Some("default"), name)
+    Selection::of::<EndpointSlice>().within("default").named(name)
 }
 
-fn own_name(master: &Master) -> String {
-    let name: String = format!("kadm-{}", master.node.name).chars().take(253).collect();
+fn own_name(control_plane: &ControlPlane) -> String {
+    let name: String = format!("kadm-{}", control_plane.node.name).chars().take(253).collect();
     name.trim_end_matches(['-', '.']).into()
 }
 
@@ -48,12 +48,12 @@ impl Slice {
     }
 
     /// Makes the slice, or puts its expiry off.
-    pub async fn keep(&mut self, shared: &Shared, master: &Master) {
+    pub async fn keep(&mut self, shared: &Shared, control_plane: &ControlPlane) {
         self.unneeded_since = None;
         if self.kept.is_some_and(|at| at.elapsed() < REFRESH) || Instant::now() < self.next_write {
             return;
         }
-        let name = own_name(master);
+        let name = own_name(control_plane);
         let slice = json!({
             "apiVersion": "discovery.k8s.io/v1",
             "kind": "EndpointSlice",
@@ -62,37 +62,33 @@ impl Slice {
                 "labels": {"kubernetes.io/service-name": "kubernetes", MANAGER.0: MANAGER.1},
                 "annotations": {EXPIRES: kadm_host::now() + LIFETIME},
             },
-            "addressType": if master.api.is_ipv4() { "IPv4" } else { "IPv6" },
-            "endpoints": [{"addresses": [master.api.ip()], "conditions": {"ready": true}}],
-            "ports": [{"name": "https", "port": master.api.port(), "protocol": "TCP"}],
+            "addressType": if control_plane.api.is_ipv4() { "IPv4" } else { "IPv6" },
+            "endpoints": [{"addresses": [control_plane.api.ip()], "conditions": {"ready": true}}],
+            "ports": [{"name": "https", "port": control_plane.api.port(), "protocol": "TCP"}],
         });
         let applied =
-            async { Result::Ok(shared.api(master)?.patch(&locator(&name).path(), Patch::Apply, &slice).await?) };
+            async { Result::Ok(shared.api(control_plane)?.patch(&locator(&name), Patch::Apply, &slice).await?) };
         (self.may_exist, self.next_write) = (true, Instant::now() + RETRY);
         match applied.await {
             Ok(_) => self.kept = Some(Instant::now()),
-            Err(error) => tracing::warn!("cannot list this master in the kubernetes Service: {error}"),
+            Err(error) => tracing::warn!("cannot list this control-plane node in the kubernetes Service: {error}"),
         }
     }
 
     /// Removes the slice, once the primary has listed itself again.
-    pub async fn withdraw(&mut self, shared: &Shared, master: &Master) {
+    pub async fn withdraw(&mut self, shared: &Shared, control_plane: &ControlPlane) {
         self.kept = None;
         if !self.may_exist || Instant::now() < self.next_try {
             return;
         }
         self.next_try = Instant::now() + RETRY;
-        let overdue = self.unneeded_since.get_or_insert_with(Instant::now).elapsed() > WITHDRAWAL_PATIENCE;
+        let overdue = self.unneeded_since.get_or_insert_with(Instant::now).elapsed() > WITHDRAWAL_TIMEOUT;
         let withdrawn = async {
-            let api = shared.api(master)?;
-            let stock = api.get::<Value>(&locator("kubernetes").path()).await?.unwrap_or_default();
-            let listed = stock["endpoints"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|endpoint| endpoint["addresses"][0] == master.api.ip().to_string());
+            let api = shared.api(control_plane)?;
+            let stock = api.get(&locator("kubernetes")).await?.unwrap_or_default();
+            let listed = kadm_discovery::directory::serving(&stock).iter().any(|it| it.ip() == control_plane.api.ip());
             if listed || overdue {
-                api.delete(&locator(&own_name(master)).path()).await?;
+                api.delete(&locator(&own_name(control_plane)), None).await?;
             }
             Result::Ok(listed || overdue)
         };
@@ -103,19 +99,18 @@ impl Slice {
     }
 }
 
-/// Deletes the slices of masters that died with their doors open.
-pub async fn sweep(shared: &Shared, master: &Master) {
-    let list = format!("{}?labelSelector={}%3D{}", locator("").collection(), MANAGER.0, MANAGER.1);
+/// Deletes the slices of control-plane nodes that died with their failover proxy open.
+pub async fn sweep(shared: &Shared, control_plane: &ControlPlane) {
+    let list = locator("").all.labelled(format!("{}={}", MANAGER.0, MANAGER.1));
     loop {
         tokio::time::sleep(LIFETIME).await;
-        let Ok(api) = shared.api(master) else { continue };
-        for slice in api.list::<Value>(&list).await.unwrap_or_default() {
-            let expires =
-                slice["metadata"]["annotations"][EXPIRES].as_str().and_then(|time| time.parse::<Timestamp>().ok());
-            let name = slice["metadata"]["name"].as_str().unwrap_or_default();
-            if name != own_name(master)
+        let Ok(api) = shared.api(control_plane) else { continue };
+        for slice in api.list::<EndpointSlice>(&list).await.unwrap_or_default() {
+            let expires = slice.annotation(EXPIRES).and_then(|time| time.parse::<Timestamp>().ok());
+            let name = slice.name();
+            if name != own_name(control_plane)
                 && expires.is_none_or(|end| end < kadm_host::now())
-                && api.delete(&locator(name).path()).await.is_ok()
+                && api.delete(&locator(name), None).await.is_ok()
             {
                 tracing::info!("deleted the stale EndpointSlice {name}");
             }

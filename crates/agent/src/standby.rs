@@ -2,14 +2,17 @@
 
 use std::time::{Duration, Instant};
 
+use kadm_clients::Probe;
 use kadm_components::{Pod, handover};
 use kadm_config::{Component, layout};
-use kadm_engine::{Probe, Result, Run, Step, cause, known_good::KnownGood};
-use kadm_host::{
-    Mode,
-    cri::{Container, INCARNATION, Origin, Runtime, State},
-    load, process, systemd,
+use kadm_host::{cri::Runtime, load, process};
+use kadm_plan::{
+    Disk, Mode, Result, Step, cause,
+    cri::{Container, Hosting, INCARNATION, State},
+    systemd,
 };
+use kadm_reconcile::Run;
+use kadm_state::known_good::KnownGood;
 
 /// The kubelet's back-off grows to minutes. A standby that has exited is made a new pod instead, at most this often.
 const RETRY: Duration = Duration::from_secs(10);
@@ -46,7 +49,7 @@ pub async fn kubelet_has_run_for(time: Duration) -> bool {
     let is_up = |unit: systemd::Unit| {
         unit.state == systemd::State::Running && unit.started.is_some_and(|at| at + time <= kadm_host::now())
     };
-    systemd::unit(systemd::KUBELET).await.is_ok_and(is_up)
+    kadm_host::systemd::unit(systemd::KUBELET).await.is_ok_and(is_up)
 }
 
 impl Standby {
@@ -55,7 +58,7 @@ impl Standby {
             component,
             incarnation,
             attempt: 0,
-            offered: good.map(|good| good.with_live_reloaded(&run.files).unwrap_or(good)),
+            offered: good.map(|good| good.with_live_reloaded(&run.machine.files).unwrap_or(good)),
             is_on_live_files: false,
             started: Instant::now(),
             reminded: Instant::now(),
@@ -69,10 +72,10 @@ impl Standby {
     /// The standby that an earlier agent left running.
     pub fn inherited(run: &Run, component: Component) -> Option<Self> {
         let path = component.standby_manifest_path();
-        let bytes = run.files.read(&path).ok()??;
+        let bytes = run.machine.files.read(&path).ok()??;
         let pod = Pod::parse(component, &path, &bytes).ok();
         let incarnation = pod.as_ref().and_then(|pod| pod.json()["metadata"]["annotations"][INCARNATION].as_str());
-        let good = KnownGood::load(&run.files, component).ok().flatten();
+        let good = KnownGood::load(&run.machine.files, component).ok().flatten();
         // A manifest that cannot be read has no container, so it is written again.
         let mut standby = Self::new(run, component, incarnation.unwrap_or_default().into(), good.clone());
         // The files may have changed while no agent ran.
@@ -82,14 +85,14 @@ impl Standby {
 
     /// Gives none if no spec has proved healthy yet.
     pub async fn start(run: &Run, component: Component, attempt: usize) -> Result<Option<Self>> {
-        let all = KnownGood::in_turn(&run.files, component);
+        let all = KnownGood::in_turn(&run.machine.files, component);
         let Some(good) = all.get(attempt % all.len().max(1)) else { return Ok(None) };
         let incarnation = kadm_config::hex(&kadm_host::random::<8>()?);
-        let (pod, mut plan) = good.with_copies(&run.files, &folder(component));
+        let (pod, mut plan) = good.with_copies(&run.machine.files, &folder(component));
         let manifest = handover::standby(pod, (INCARNATION, &incarnation)).to_yaml();
-        plan.file(component.standby_manifest_path(), manifest, Mode::Private);
+        plan.push(Step::file(component.standby_manifest_path(), manifest, Mode::Private));
         run.apply(plan).await?;
-        let is_on_live_files = !KnownGood::all(&run.files, component).contains(good);
+        let is_on_live_files = !KnownGood::all(&run.machine.files, component).contains(good);
         let standby = Self::new(run, component, incarnation, Some(good.clone()));
         Ok(Some(Self { attempt: attempt % all.len(), is_on_live_files, ..standby }))
     }
@@ -101,8 +104,8 @@ impl Standby {
     /// Looks after a standby that is to stay.
     pub async fn tend(&mut self, run: &Run, containers: &[Container]) -> Result<()> {
         // It reads these again by itself, and keeps the old ones if it cannot use the new.
-        if let Some(live) = self.offered.as_ref().and_then(|offered| offered.with_live_reloaded(&run.files)) {
-            run.apply(live.with_copies(&run.files, &folder(self.component)).1).await?;
+        if let Some(live) = self.offered.as_ref().and_then(|offered| offered.with_live_reloaded(&run.machine.files)) {
+            run.apply(live.with_copies(&run.machine.files, &folder(self.component)).1).await?;
             (self.offered, self.is_on_live_files) = (Some(live), true);
         }
         match self.container(containers) {
@@ -110,7 +113,7 @@ impl Standby {
             // wait 20 s for the next listing.
             None if self.reminded.elapsed() >= REMINDER => {
                 self.reminded = Instant::now();
-                run.files.touch(self.component.standby_manifest_path())?;
+                run.machine.files.touch(self.component.standby_manifest_path())?;
             }
             // It asks for no processor time, so that it always fits. It needs its share all the same.
             Some(container) if container.is_running() => {
@@ -126,7 +129,7 @@ impl Standby {
     pub fn container<'a>(&self, containers: &'a [Container]) -> Option<&'a Container> {
         containers
             .iter()
-            .find(|found| found.origin == Origin::Standby && found.incarnation.as_ref() == Some(&self.incarnation))
+            .find(|found| found.hosting == Hosting::Standby && found.incarnation.as_ref() == Some(&self.incarnation))
     }
 
     pub fn is_running(&self, containers: &[Container]) -> bool {
@@ -143,13 +146,12 @@ impl Standby {
                 (age > limit && kubelet_has_run_for(limit).await).then_some(next)
             }
             Some(container) if container.state == State::Exited => {
-                let is_own = |exit: kadm_host::cri::Exit| {
+                let is_own = |exit: kadm_plan::cri::Exit| {
                     (1..=128).contains(&exit.code) && !cause::is_passing(&cause::telling_lines(&exit.log))
                 };
-                match runtime.exit(container).await.is_ok_and(is_own) {
-                    true => {
-                        (age > RETRY || next < KnownGood::in_turn(&run.files, self.component).len()).then_some(next)
-                    }
+                match runtime.exit(&container.id).await.is_ok_and(is_own) {
+                    true => (age > RETRY || next < KnownGood::in_turn(&run.machine.files, self.component).len())
+                        .then_some(next),
                     false => (age > load::stretched(RETRY)).then_some(same),
                 }
             }
@@ -170,7 +172,7 @@ impl Standby {
             return true;
         }
         let server = format!("https://127.0.0.1:{}", self.component.standby_port());
-        let probe = self.probe.take().or_else(|| Probe::at(&run.files, self.component, &server).ok());
+        let probe = self.probe.take().or_else(|| Probe::at(&run.machine.files, self.component, &server).ok());
         let Some(probe) = probe else { return false };
         let outcome = probe.thorough().await;
         let is_refusing = outcome.as_ref().is_err_and(|error| matches!(error.code(), Some(401 | 403)));

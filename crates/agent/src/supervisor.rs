@@ -6,43 +6,43 @@ use std::{
 };
 
 use kadm_components::handover;
-use kadm_config::{Component, Master, layout::PROXY_ADDRESS};
-use kadm_engine::{Step, agent::Server};
-use kadm_host::{
+use kadm_config::{Component, ControlPlane, layout::PROXY_ADDRESS};
+use kadm_host::{load, network};
+use kadm_plan::{
+    Disk, Step,
+    agent::Server,
     cri::Container,
-    load, network,
     systemd::{KUBELET, Verb},
 };
 
 use crate::{
-    door::Door,
-    events::Happening,
+    failover_proxy::FailoverProxy,
     lease::{Leader, Leases},
     policy::{self, Observation, Primary},
     primary::Watcher,
     proof::Proof,
-    shared::{Post, Shared},
+    shared::{Happening, Post, Shared},
     slice::Slice,
     standby::{self, Standby},
 };
 
 /// Each look at a server that is not ready yet costs a new client, on a machine that is busy starting that server.
 const BUSY_INTERVAL: Duration = Duration::from_millis(300);
-/// While a command waits for a new master's first start.
+/// While a command waits for a new control-plane node's first start.
 const QUEUE_INTERVAL: Duration = Duration::from_millis(50);
 /// For a handover that has lasted, such as during a broken rollout, and at rest.
 const CALM_INTERVAL: Duration = Duration::from_secs(1);
 const BUSY_SPELL: Duration = Duration::from_secs(30);
 /// A stopping server drops a connection whose first request it has not read. This lets those that it took just before
-/// the door changed get that far.
+/// the failover proxy changed get that far.
 const QUIET: Duration = Duration::from_millis(500);
 
 /// How long the hook waits for an EndpointSlice that cannot be written.
-const SLICE_PATIENCE: Duration = Duration::from_secs(15);
+const SLICE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Supervisor<'a> {
     shared: &'a Shared,
-    master: &'a Master,
+    control_plane: &'a ControlPlane,
     component: Component,
     post: &'a Post,
     primary: Watcher,
@@ -50,7 +50,7 @@ pub struct Supervisor<'a> {
     /// Since when the standby has been serving.
     covering: Option<Instant>,
     /// Only the API server has these two.
-    door: Option<(Door, Slice)>,
+    proxy: Option<(FailoverProxy, Slice)>,
     proof: Proof,
     leases: Leases,
     leader: Leader,
@@ -61,18 +61,22 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(shared: &'a Shared, master: &'a Master, component: Component) -> Self {
-        let door =
-            || Door::new(master.api.port(), SocketAddr::new(Ipv4Addr::LOCALHOST.into(), component.standby_port()));
+    pub fn new(shared: &'a Shared, control_plane: &'a ControlPlane, component: Component) -> Self {
+        let proxy = || {
+            FailoverProxy::new(
+                control_plane.api.port(),
+                SocketAddr::new(Ipv4Addr::LOCALHOST.into(), component.standby_port()),
+            )
+        };
         Self {
             shared,
-            master,
+            control_plane,
             component,
             post: &shared.posts[&component],
             primary: Watcher::new(component),
             standby: Standby::inherited(&shared.run, component),
             covering: None,
-            door: (component == Component::ApiServer).then(|| (door(), Slice::default())),
+            proxy: (component == Component::ApiServer).then(|| (proxy(), Slice::default())),
             proof: Proof::new(&shared.run, component),
             leases: Leases::new(component),
             leader: Leader::default(),
@@ -95,7 +99,7 @@ impl<'a> Supervisor<'a> {
             let at_rest = self.primary.state == Primary::Healthy && self.standby.is_none();
             let is_first_start = self.shared.posts[&Component::ApiServer].demand.borrow().queues > 0
                 && self.post.status.borrow().serving == Server::Nobody
-                && (self.door.is_some() || self.standby.is_some());
+                && (self.proxy.is_some() || self.standby.is_some());
             let interval = match self.primary.state {
                 _ if at_rest || self.last_news.elapsed() > BUSY_SPELL => CALM_INTERVAL,
                 _ if is_first_start => QUEUE_INTERVAL,
@@ -118,6 +122,7 @@ impl<'a> Supervisor<'a> {
             self.primary.hook_called(containers);
         }
         self.api_since = shared.api_is_served().then(|| self.api_since.unwrap_or_else(Instant::now));
+        self.proof.look_for_spec(&shared.run);
         self.primary.look(shared, containers, &self.proof, self.standby.is_some()).await;
         let standby_ready = match &mut self.standby {
             Some(standby) => standby.is_ready(&shared.run, containers).await,
@@ -134,7 +139,7 @@ impl<'a> Supervisor<'a> {
                 policy::wants_standby(seen)
                     && (held || !self.must_yield_port())
                     && !(policy::a_leader_would_do(seen)
-                        && self.leader.is_at_work(shared, self.master, self.component).await)
+                        && self.leader.is_at_work(shared, self.control_plane, self.component).await)
             }
         };
         match (wanted, &self.standby) {
@@ -147,8 +152,8 @@ impl<'a> Supervisor<'a> {
             (false, None) => {}
         }
         // There is nothing to wait for when the primary serves nobody, or when no standby is coming.
-        let listed = self.door.as_ref().is_none_or(|(_, slice)| slice.is_listed());
-        let covered = self.covering.is_some_and(|since| since.elapsed() >= if listed { QUIET } else { SLICE_PATIENCE });
+        let listed = self.proxy.as_ref().is_none_or(|(_, slice)| slice.is_listed());
+        let covered = self.covering.is_some_and(|since| since.elapsed() >= if listed { QUIET } else { SLICE_TIMEOUT });
         if covered || !self.primary.may_serve() || self.standby.is_none() {
             self.post.released.send_if_modified(|released| std::mem::replace(released, demand.hooks) != demand.hooks);
         }
@@ -156,35 +161,36 @@ impl<'a> Supervisor<'a> {
         self.tidy(containers).await;
     }
 
-    /// Keeps clients waiting at the door while a command asks for that, and no server has been ready yet.
+    /// Keeps clients waiting at the failover proxy while a command asks for that, and no server has been ready yet.
     async fn queue(&mut self, is_asked: bool) {
         let has_served = self.primary.was_ever_healthy || self.post.status.borrow().handovers > 0;
-        let is_behind_door = || {
-            let manifest = kadm_engine::manifest::of(&self.shared.run.files, self.component).unwrap_or_default();
+        let is_proxied = || {
+            let manifest = kadm_state::manifest::of(&self.shared.run.machine.files, self.component).unwrap_or_default();
             manifest.is_none_or(|pod| handover::shares_port(&pod) && pod.specific_address().is_none())
         };
-        let wanted = is_asked && !has_served && !self.shared.is_paused() && is_behind_door();
-        let Some((door, _)) = &mut self.door else { return };
+        let wanted = is_asked && !has_served && !self.shared.is_paused() && is_proxied();
+        let Some((proxy, _)) = &mut self.proxy else { return };
         if wanted {
-            if let Err(error) = door.queue(self.master.api.ip()) {
+            if let Err(error) = proxy.queue(self.control_plane.api.ip()) {
                 self.complain(format!("cannot keep clients waiting: {error}"));
             }
-        } else if door.is_queueing() {
-            door.close().await;
+        } else if proxy.is_queueing() {
+            proxy.close().await;
         }
     }
 
-    /// A static server that does not share its port, as kubeadm writes it, could never bind beside an open door.
+    /// A static server that does not share its port, as kubeadm writes it, could never bind beside an open failover
+    /// proxy.
     fn must_yield_port(&self) -> bool {
-        let manifest = || kadm_engine::manifest::of(&self.shared.run.files, self.component).ok()?;
+        let manifest = || kadm_state::manifest::of(&self.shared.run.machine.files, self.component).ok()?;
         self.primary.state != Primary::Leaving && manifest().is_some_and(|pod| !handover::shares_port(&pod))
     }
 
     fn observation(&self, held: bool, standby_ready: bool, containers: &[Container]) -> Observation {
         let crashed = containers.iter().any(|found| !found.is_running() && found.created > self.shared.started);
-        let is_static = || self.shared.run.files.exists(self.component.manifest_path());
+        let is_static = || self.shared.run.machine.files.exists(self.component.manifest_path());
         Observation {
-            is_api_server: self.door.is_some(),
+            is_api_server: self.proxy.is_some(),
             primary: self.primary.state,
             lasted: self.primary.lasted(),
             held,
@@ -197,7 +203,7 @@ impl<'a> Supervisor<'a> {
                 && match self.primary.state {
                     // Only a standby may be able to give a workload its pod.
                     Primary::Absent => {
-                        is_static() || (self.door.is_none() && self.primary.lasted() < Duration::from_secs(60))
+                        is_static() || (self.proxy.is_none() && self.primary.lasted() < Duration::from_secs(60))
                     }
                     _ => self.primary.is_at_work(),
                 },
@@ -241,13 +247,13 @@ impl<'a> Supervisor<'a> {
         if !standby_ready && self.covering.is_none() {
             return;
         }
-        if let Some((door, slice)) = &mut self.door {
-            let opened = door.open(network::addresses().into_iter().chain([PROXY_ADDRESS.into()]));
-            if door.is_open() {
-                slice.keep(self.shared, self.master).await;
+        if let Some((proxy, slice)) = &mut self.proxy {
+            let opened = proxy.open(network::addresses().into_iter().chain([PROXY_ADDRESS.into()]));
+            if proxy.is_open() {
+                slice.keep(self.shared, self.control_plane).await;
             } else {
                 return self.complain(format!(
-                    "cannot open the door: {}",
+                    "cannot open the failover proxy: {}",
                     opened.err().map(|error| error.to_string()).unwrap_or_default()
                 ));
             }
@@ -266,20 +272,21 @@ impl<'a> Supervisor<'a> {
 
     async fn uncover(&mut self) {
         self.covering = None;
-        if let Some((door, _)) = self.door.as_mut().filter(|(door, _)| !door.is_queueing()) {
-            door.close().await;
+        if let Some((proxy, _)) = self.proxy.as_mut().filter(|(proxy, _)| !proxy.is_queueing()) {
+            proxy.close().await;
         }
     }
 
     async fn hand_back(&mut self, containers: &[Container]) {
         let was_covering = self.covering.is_some();
-        // Closing the door takes as long as `QUIET`, which the standby needs in its turn.
+        // Closing the failover proxy takes as long as `QUIET`, which the standby needs in its turn.
         self.uncover().await;
         let Some(standby) = &self.standby else { return };
         if let Err(error) = standby.stop(&self.shared.run).await {
             return self.complain(format!("cannot stop the standby: {error}"));
         }
-        // A server that is still starting ignores the request to stop, and would hold up the next standby. It has no clients.
+        // A server that is still starting ignores the request to stop, and would hold up the next standby. It has no
+        // clients.
         if let Some(container) = standby.container(containers).filter(|_| !was_covering) {
             let _ = self.shared.runtime.stop(container, Duration::ZERO).await;
         }
@@ -298,12 +305,12 @@ impl<'a> Supervisor<'a> {
         if self.api_since.is_none() || self.shared.is_paused() {
             return;
         }
-        match &mut self.door {
-            Some((door, slice)) if !door.is_open() && self.primary.state == Primary::Healthy => {
-                slice.withdraw(self.shared, self.master).await
+        match &mut self.proxy {
+            Some((proxy, slice)) if !proxy.is_open() && self.primary.state == Primary::Healthy => {
+                slice.withdraw(self.shared, self.control_plane).await
             }
             Some(_) => {}
-            None => self.leases.release_if_orphaned(self.shared, self.master, containers).await,
+            None => self.leases.release_if_orphaned(self.shared, self.control_plane, containers).await,
         }
         // It would keep the lease from the standby, and so its own undoing from ever being rolled out.
         if let Some(primary) =
@@ -311,7 +318,7 @@ impl<'a> Supervisor<'a> {
         {
             let _ = self.shared.runtime.stop(primary, Duration::from_secs(1)).await;
         }
-        self.proof.advance(self.shared, self.master, &self.primary).await;
+        self.proof.advance(self.shared, self.control_plane, self.primary.seen()).await;
     }
 
     fn publish(&self, standby_ready: bool, cause: &str) {
@@ -332,9 +339,9 @@ impl<'a> Supervisor<'a> {
             (status.serving, status.reason) = (serving, kadm_config::redact(&reason));
             (status.standby_active, status.standby_ready) = (self.standby.is_some(), standby_ready);
             status.unobserved = false;
-            status.barred = self.proof.is_barred(&self.primary);
+            status.barred = self.proof.is_barred(self.primary.seen());
             (status.has_known_good, status.unproven) =
-                (self.proof.has_known_good(self.shared), self.proof.unproven(&self.primary));
+                (self.proof.has_known_good(self.shared), self.proof.unproven(self.primary.seen()));
         });
     }
 

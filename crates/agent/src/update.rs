@@ -3,23 +3,16 @@
 use std::time::Duration;
 
 use kadm_config::layout::{AGENT_BINARY, AGENT_SOURCE};
-use kadm_engine::{Error, Result};
-use kadm_host::{Files, Mode, process};
+use kadm_host::{Files, process};
+use kadm_plan::{Disk, Error, Mode, Result};
 
 use crate::shared::Shared;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-/// The binary that has taken this one's place.
-pub enum Successor {
-    TakesListener,
-    /// kadm 0.1 would find the proxy's port taken by the listener that it was given. systemd starts it afresh.
-    BindsItsOwn,
-}
-
 /// Returns once the agent's copy has been replaced and no standby runs.
-pub async fn follow(shared: &Shared) -> Successor {
-    let files = &shared.run.files;
+pub async fn follow(shared: &Shared) {
+    let files = &shared.run.machine.files;
     let (mut seen, mut judged) = (None, files.changed(AGENT_BINARY));
     loop {
         tokio::time::sleep(INTERVAL).await;
@@ -30,33 +23,33 @@ pub async fn follow(shared: &Shared) -> Successor {
         if is_steady && is_at_rest && changed > judged {
             judged = changed;
             match replace(files).await {
-                Ok(Some(successor)) => {
+                Ok(true) => {
                     tracing::info!("kadm was replaced, so the agent starts again");
-                    return successor;
+                    return;
                 }
-                Ok(None) => {}
+                Ok(false) => {}
                 Err(error) => tracing::warn!("the agent stays as it is: {}", error.0.message),
             }
         }
     }
 }
 
-async fn replace(files: &Files) -> Result<Option<Successor>> {
-    if !files.is_roots_alone(AGENT_SOURCE) {
+async fn replace(files: &Files) -> Result<bool> {
+    if !files.location(AGENT_SOURCE).is_roots_alone {
         let source = files.link_target(AGENT_SOURCE).unwrap_or_default();
         return Err(Error::input(format!("others than root can change {}", source.display())));
     }
-    let program = files.read(AGENT_SOURCE)?.unwrap_or_default();
-    if files.read(AGENT_BINARY)?.as_ref() == Some(&program) {
-        return Ok(None);
+    let program = files.read_whole(AGENT_SOURCE)?.unwrap_or_default();
+    if files.read_whole(AGENT_BINARY)?.as_ref() == Some(&program) {
+        return Ok(false);
     }
     let candidate = format!("{AGENT_BINARY}.new");
     files.write(&candidate, &program, Mode::Program)?;
     let trial = process::output(&candidate, &["version"]).await;
-    if let Some(version) = trial.as_ref().ok().and_then(|said| said.strip_prefix("kadm ")) {
+    if trial.as_ref().is_ok_and(|said| said.starts_with("kadm ")) {
         files.swap(&candidate, AGENT_BINARY).and_then(|()| files.remove(&candidate))?;
-        files.write(crate::install::spare(), &program, Mode::Program)?;
-        return Ok(Some(if version.starts_with("0.1.") { Successor::BindsItsOwn } else { Successor::TakesListener }));
+        files.write(kadm_selfhost::agent::SPARE, &program, Mode::Program)?;
+        return Ok(true);
     }
     files.remove(&candidate)?;
     Err(Error::input(format!(

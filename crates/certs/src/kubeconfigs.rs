@@ -5,30 +5,31 @@ use std::time::Duration;
 use jiff::Timestamp;
 use kadm_components::certificates::{self, Ca, Identity};
 use kadm_config::{
-    Cluster, Endpoint, Master,
+    Cluster, ControlPlane, Endpoint,
     kubeconfig::{Kubeconfig, Source},
+    layout,
 };
-use kadm_engine::{
-    Plan, Result, connect,
-    keystore::{StoredCa, refusal},
-};
-use kadm_host::Files;
 use kadm_pki::{Bundle, PrivateKey, Profile};
+use kadm_plan::{Disk, Observed, Plan, Result, Step};
+use kadm_state::{
+    NodeSpec, Phase,
+    keystore::{self, StoredCa, refusal},
+};
 
-use crate::{cannot_sign, check_ca_dates, flaw};
+use crate::flaws::{cannot_sign, check_ca_dates, flaw};
 
 /// Each wanted identity, with its file if that can be kept.
 pub(crate) fn survey(
-    files: &Files,
-    master: &Master,
+    files: &impl Disk,
+    control_plane: &ControlPlane,
     wanted: &dyn Fn(&str) -> bool,
     folder: &str,
     now: Timestamp,
 ) -> Result<Vec<(Identity, Option<Kubeconfig>)>> {
     let mut found = Vec::new();
     let identities: Vec<_> =
-        certificates::identities(master).into_iter().filter(|identity| wanted(identity.name)).collect();
-    let ca = if identities.is_empty() { None } else { StoredCa::load(files, &master.cluster, Ca::Kubernetes)? };
+        certificates::identities(control_plane).into_iter().filter(|identity| wanted(identity.name)).collect();
+    let ca = if identities.is_empty() { None } else { StoredCa::load(files, &control_plane.cluster, Ca::Kubernetes)? };
     for identity in identities {
         let path = identity.path_in(folder);
         // The kubelet makes an empty file when a pod mounts one that is not there yet.
@@ -53,7 +54,7 @@ pub(crate) fn survey(
 }
 
 fn inspect(
-    files: &Files,
+    files: &impl Disk,
     path: &str,
     identity: &Identity,
     config: &Kubeconfig,
@@ -61,7 +62,7 @@ fn inspect(
     now: Timestamp,
 ) -> Result<Option<String>> {
     let (Ok(Some(certificate)), Ok(Some(key))) =
-        (connect::pem(files, config.certificate.as_ref()), connect::pem(files, config.key.as_ref()))
+        (keystore::pem(files, config.certificate.as_ref()), keystore::pem(files, config.key.as_ref()))
     else {
         let has_others = config.token.is_some() || !config.other_credentials.is_empty();
         return Ok((!has_others).then(|| "it has no client certificate".into()));
@@ -73,33 +74,35 @@ fn inspect(
         .or(renamed.then(|| "it is for another node name".into())))
 }
 
-/// Plans the kubeconfigs whose names are `wanted`. With `keep_servers`, a valid file is kept whatever server it names.
-pub fn kubeconfigs(
-    files: &Files,
-    master: &Master,
-    wanted: &dyn Fn(&str) -> bool,
-    folder: &str,
-    keep_servers: bool,
-    stock: &kadm_pki::KeyStock,
-    now: Timestamp,
-) -> Result<Plan> {
-    let cluster = &master.cluster;
-    let ca = StoredCa::require(files, cluster, Ca::Kubernetes)?;
+pub fn kubeconfigs(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(control_plane) = spec.control_plane() else { return Ok(Plan::default()) };
+    let (cluster, folder, now) = (&control_plane.cluster, &spec.kubeconfig_dir, seen.now);
+    let ca = StoredCa::require(seen, cluster, Ca::Kubernetes)?;
     check_ca_dates(&cluster.pki("ca.crt"), &ca, now)?;
-    let found = survey(files, master, wanted, folder, now)?;
-    stock.reserve(found.iter().filter(|(_, kept)| kept.is_none()).count());
-    let mut plan = Plan::default();
-    for (identity, kept) in found {
-        let config = match kept {
-            Some(kept) if keep_servers || ca.signer.is_none() || kept.server == identity.server.url() => continue,
-            Some(kept) => Kubeconfig { server: identity.server.url(), ..kept },
-            None => {
-                let key = stock.take()?;
-                let blank = blank(cluster, &ca, &identity.server, &identity.profile.common_name);
-                certified(blank, &ca, &identity.profile, &key, now, cluster.config.certificate_validity.0)?
-            }
-        };
-        plan.secret(identity.path_in(folder), config.to_yaml());
+    // Only an unfinished node knows better than a file that is there. A kubelet that has run keeps its own.
+    let is_single_step = spec.is_new() && !spec.converges;
+    let has_run = keystore::kubeconfig(seen, layout::KUBELET_CONF)
+        .is_ok_and(|it| matches!(it.key, Some(Source::File(key)) if seen.exists(&key)));
+    let wanted = |name: &str| match name {
+        "kubelet" if has_run && is_single_step && folder == layout::KUBERNETES_DIR => false,
+        "super-admin" if spec.join().is_some() => false,
+        _ => spec.selects_part(Phase::Kubeconfigs, name),
+    };
+    let (kept, missing): (Vec<_>, Vec<_>) =
+        survey(seen, control_plane, &wanted, folder, now)?.into_iter().partition(|(_, kept)| kept.is_some());
+    let (mut plan, keeps_servers) = (Plan::default(), is_single_step || spec.keeps_edits(seen) || ca.signer.is_none());
+    for ((identity, _), key) in
+        missing.iter().zip(seen.keys(missing.iter().map(|(it, _)| it.path()), cluster.key_algorithm())?)
+    {
+        let blank = blank(cluster, &ca, &identity.server, &identity.profile.common_name);
+        let config = certified(blank, &ca, &identity.profile, &key, now, cluster.config.certificate_validity.0)?;
+        plan.push(Step::secret(identity.path_in(folder), config.to_yaml()));
+    }
+    for (identity, kept) in kept.into_iter().filter(|_| !keeps_servers) {
+        let moved = kept
+            .filter(|it| it.server != identity.server.url())
+            .map(|it| Kubeconfig { server: identity.server.url(), ..it });
+        plan.push(moved.map(|config| Step::secret(identity.path_in(folder), config.to_yaml())));
     }
     Ok(plan)
 }
@@ -139,19 +142,25 @@ pub enum UserCredential {
 
 /// A kubeconfig for one more user.
 pub fn user_kubeconfig(
-    files: &Files,
-    master: &Master,
+    files: &Observed,
+    control_plane: &ControlPlane,
     name: &str,
     credential: UserCredential,
-    now: Timestamp,
 ) -> Result<Kubeconfig> {
-    let ca = StoredCa::require(files, &master.cluster, Ca::Kubernetes)?;
-    let blank = blank(&master.cluster, &ca, &master.cluster_endpoint(), name);
+    let ca = StoredCa::require(files, &control_plane.cluster, Ca::Kubernetes)?;
+    let blank = blank(&control_plane.cluster, &ca, &control_plane.cluster_endpoint(), name);
     match credential {
         UserCredential::Token(token) => Ok(Kubeconfig { token: Some(token), ..blank }),
         UserCredential::Certificate { organizations, validity } => {
             let profile = Profile { organizations, ..Profile::client(name, &[]) };
-            certified(blank, &ca, &profile, &PrivateKey::generate(master.cluster.key_algorithm())?, now, validity)
+            certified(
+                blank,
+                &ca,
+                &profile,
+                &files.key(name, control_plane.cluster.key_algorithm())?,
+                files.now,
+                validity,
+            )
         }
     }
 }

@@ -3,78 +3,84 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
-use kadm_components::{certificates, rootless::Ownership};
+use kadm_components::{
+    certificates::{self, Ca},
+    rootless::Ownership,
+};
 use kadm_config::{
-    Master,
+    ControlPlane, San,
     kubeconfig::{Kubeconfig, Source},
+    layout,
 };
-use kadm_engine::{
-    Error, Plan, Result, Step, connect,
-    expiry::{self, Expiry},
-    keystore::{StoredCa, refusal},
-};
-use kadm_host::Files;
 use kadm_pki::{Bundle, PrivateKey, Profile};
+use kadm_plan::{
+    Disk, Error, Observed, Plan, Result, Step, plan, section,
+    systemd::{KUBELET, Verb},
+};
+use kadm_state::{
+    NodeSpec, Renewal,
+    change::Journal,
+    expiry::{self, Expiry},
+    keystore::{self, StoredCa, refusal},
+};
 
-use crate::{cannot_sign, check_ca_dates};
+use crate::flaws::{cannot_sign, check_ca_dates};
 
-/// The certificate for `key`. It says what the PEM text `old` said, but for what `adjust` changes.
+/// The successor of `old`, for `key`. It says what that said, but for other `names`.
 fn reissue(
-    files: &Files,
-    master: &Master,
+    seen: &Observed,
+    control_plane: &ControlPlane,
     leaf: &Expiry,
-    (old, key): (&str, &PrivateKey),
-    adjust: impl FnOnce(&mut Profile),
-    now: Timestamp,
+    old: &Bundle,
+    key: &PrivateKey,
+    names: Option<Vec<San>>,
 ) -> Result<String> {
-    let (path, ca) = (&leaf.path, StoredCa::require(files, &master.cluster, leaf.ca)?);
-    check_ca_dates(&master.cluster.pki(&format!("{}.crt", leaf.ca.stem())), &ca, now)?;
+    let (path, ca) = (&leaf.path, StoredCa::require(seen, &control_plane.cluster, leaf.ca)?);
+    check_ca_dates(&control_plane.cluster.pki(&format!("{}.crt", leaf.ca.stem())), &ca, seen.now)?;
     let signer = ca.signer.as_ref().ok_or_else(|| cannot_sign(path, "it is to be issued again", leaf.ca.stem()))?;
-    let old = Bundle::parse(old).map_err(refusal(path))?;
     old.check_issuer(&ca.bundle).map_err(refusal(path))?;
-    let mut profile = old.first().profile.clone();
-    adjust(&mut profile);
-    Ok(signer.issue(&profile, key, now, master.cluster.config.certificate_validity.0)?.pem())
+    let profile = old.first().profile.clone();
+    let profile = Profile { sans: names.unwrap_or(profile.sans), ..profile };
+    Ok(signer.issue(&profile, key, seen.now, control_plane.cluster.config.certificate_validity.0)?.pem())
 }
 
-fn reissue_file(
-    files: &Files,
-    master: &Master,
+/// Whether this is the certificate of a kubelet that keeps it in its own store.
+fn is_in_kubelets_store(seen: &Observed, leaf: &Expiry) -> bool {
+    leaf.path == layout::KUBELET_CONF
+        && keystore::kubeconfig(seen, &leaf.path).is_ok_and(|it| matches!(it.key, Some(Source::File(_))))
+}
+
+fn successor(
+    seen: &Observed,
+    control_plane: &ControlPlane,
     leaf: &Expiry,
     key: &PrivateKey,
-    adjust: impl FnOnce(&mut Profile),
-    now: Timestamp,
+    names: Option<Vec<San>>,
 ) -> Result<Plan> {
-    let old = String::from_utf8_lossy(&files.read_input(&leaf.path)?).into_owned();
-    let mut plan = Plan::default();
-    plan.key_pair(
-        leaf.path.trim_end_matches(".crt"),
-        reissue(files, master, leaf, (&old, key), adjust, now)?,
-        key.pem(),
-    );
-    Ok(plan.tightened(&master.cluster))
-}
-
-/// The kubeconfig of `leaf`, with `key` and a new certificate inside it.
-pub fn renewed_kubeconfig(
-    files: &Files,
-    master: &Master,
-    leaf: &Expiry,
-    key: &PrivateKey,
-    now: Timestamp,
-) -> Result<Kubeconfig> {
-    let config = connect::kubeconfig(files, &leaf.path)?;
-    let old = connect::pem(files, config.certificate.as_ref())?;
-    let old = old.ok_or_else(|| Error::input(format!("{} has no client certificate", leaf.path)))?;
-    let certificate = Some(Source::Inline(reissue(files, master, leaf, (&old, key), |_| {}, now)?));
-    Ok(Kubeconfig { certificate, key: Some(Source::Inline(key.pem().into())), ..config })
-}
-
-pub fn renew(files: &Files, master: &Master, leaf: &Expiry, key: &PrivateKey, now: Timestamp) -> Result<Plan> {
-    if !leaf.path.ends_with(".conf") {
-        return reissue_file(files, master, leaf, key, |_| {}, now);
+    let missing = || Error::input(format!("{} has no certificate", leaf.path));
+    if let Some(stem) = leaf.path.strip_suffix(".crt") {
+        let certificate =
+            reissue(seen, control_plane, leaf, &keystore::bundle(seen, &leaf.path)?.ok_or_else(missing)?, key, names)?;
+        return Ok(plan![Step::key_pair(stem, certificate, key.pem())].tightened(&control_plane.cluster));
     }
-    let (old, new) = (connect::kubeconfig(files, &leaf.path)?, renewed_kubeconfig(files, master, leaf, key, now)?);
+    let old = keystore::kubeconfig(seen, &leaf.path)?;
+    let certificate = reissue(
+        seen,
+        control_plane,
+        leaf,
+        &keystore::client_certificate(seen, &leaf.path)?.ok_or_else(missing)?,
+        key,
+        names,
+    )?;
+    let new = Kubeconfig {
+        certificate: Some(Source::Inline(certificate)),
+        key: Some(Source::Inline(key.pem().into())),
+        ..old.clone()
+    };
+    let restart = (leaf.path == layout::KUBELET_CONF).then_some(Step::Service(Verb::Restart, KUBELET));
+    if is_in_kubelets_store(seen, leaf) {
+        return Ok(keystore::in_kubelets_store(&control_plane.node, new)?.then(restart));
+    }
     let swap = |text: String, pair: [&Option<Source>; 2]| {
         let [Some(Source::Inline(old)), Some(Source::Inline(new))] = pair else { return None };
         let old = STANDARD.encode(old);
@@ -82,39 +88,102 @@ pub fn renew(files: &Files, master: &Master, leaf: &Expiry, key: &PrivateKey, no
     };
     // People keep other contexts, and their own namespace, in admin.conf.
     let pairs = [[&old.certificate, &new.certificate], [&old.key, &new.key]];
-    let swapped = pairs.into_iter().try_fold(files.read_text(&leaf.path)?.unwrap_or_default(), swap);
-    let mut plan = Plan::default();
-    plan.secret(&leaf.path, swapped.unwrap_or_else(|| new.to_yaml()));
-    if let Some((user, group)) = files.owner(&leaf.path).filter(|(user, _)| *user != 0) {
-        plan.push(Step::Owned(Ownership { path: leaf.path.clone(), user, group, mode: None }));
-    }
-    Ok(plan)
+
+    let swapped = pairs.into_iter().try_fold(seen.text_or_empty(&leaf.path), swap);
+    let owner = seen.owner(&leaf.path).filter(|(user, _)| *user != 0);
+    let owned = owner.map(|(user, group)| Step::Owned(Ownership { path: leaf.path.clone(), user, group, mode: None }));
+    Ok(plan![Step::secret(&leaf.path, swapped.unwrap_or_else(|| new.to_yaml())), owned, restart])
 }
 
-/// Plans the leaves that must say something else for `new` than for `old`. A name that neither knows of stays.
-pub fn follow(files: &Files, old: &Master, new: &Master, now: Timestamp) -> Result<Plan> {
-    let (mut plan, mut done) = (Plan::default(), Vec::new());
-    for before in certificates::leaves(old) {
-        let Some(after) = certificates::leaves(new).into_iter().find(|leaf| leaf.stem == before.stem) else { continue };
-        let (path, wanted) = (new.cluster.pki(&format!("{}.crt", after.stem)), after.profile.sans);
-        let dropped: Vec<_> = before.profile.sans.into_iter().filter(|san| !wanted.contains(san)).collect();
-        let Some(found) = kadm_engine::keystore::bundle(files, &path)? else { continue };
-        let found = &found.first().profile.sans;
-        let mut sans: Vec<_> = found.iter().filter(|san| !dropped.contains(san)).cloned().collect();
-        sans.extend(wanted.into_iter().filter(|san| !found.contains(san)));
-        if sans != *found {
-            let leaf = Expiry::read(files, new, after.stem, &path, after.ca)?;
-            let key = PrivateKey::generate(new.cluster.key_algorithm())?;
-            plan.0.extend(reissue_file(files, new, &leaf, &key, |profile| profile.sans = sans, now)?.0);
-            done.push(path);
+/// Each leaf that the agent renews, with the moment for that.
+fn due_dates(seen: &Observed, control_plane: &ControlPlane) -> Vec<(Expiry, Timestamp)> {
+    let kubelet = Expiry::read(seen, control_plane, "kubelet.conf", layout::KUBELET_CONF, Ca::Kubernetes);
+    let leaves = expiry::each(seen, control_plane)
+        .into_iter()
+        .chain([kubelet])
+        .flatten()
+        .filter(|it| !it.is_ca && !it.external && !it.ends_with_ca);
+    // A kubelet that runs renews its own by nine tenths of its life.
+    leaves
+        .filter_map(|leaf| {
+            leaf.with_left(if is_in_kubelets_store(seen, &leaf) { 20 } else { 2 }).map(|due| (leaf, due))
+        })
+        .collect()
+}
+
+pub fn next_due(seen: &Observed, control_plane: &ControlPlane) -> Option<Timestamp> {
+    due_dates(seen, control_plane).into_iter().map(|(_, due)| due).min()
+}
+
+pub fn renew(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(control_plane) = &spec.member() else { return Ok(Plan::default()) };
+    let leaves: Vec<_> = match &spec.renewal {
+        Renewal::Due => due_dates(seen, control_plane)
+            .into_iter()
+            .filter(|(_, due)| *due <= seen.now)
+            .map(|(leaf, _)| leaf)
+            .collect(),
+        Renewal::Of(pins) => expiry::expiries(seen, control_plane)?
+            .into_iter()
+            .filter(|it| it.pin.is_some() && it.pin.as_ref() == pins.get(&it.name))
+            .collect(),
+    };
+    let keys = seen.keys(
+        leaves.iter().map(|leaf| format!("the successor of {} with {:?}", leaf.path, leaf.pin)),
+        control_plane.cluster.key_algorithm(),
+    )?;
+    let each = leaves.iter().zip(&keys).map(|(leaf, key)| {
+        match (successor(seen, control_plane, leaf, key, None), &spec.renewal) {
+            (Ok(plan), Renewal::Due) => Ok(plan.then(Step::Note(format!("renewed {}", leaf.name)))),
+            // With nobody there to see an error, one spoilt file must not hold up the rest.
+            (Err(error), Renewal::Due) => Ok(Step::Warning(error.0.message).into()),
+            (plan, Renewal::Of(_)) => plan,
+        }
+    });
+    each.collect()
+}
+
+/// Issues the leaves again that must say something else after a change. A name that no setting has given stays.
+pub fn follow(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let (Some(existing), Some(new), journal) = (spec.existing(), &spec.member(), Journal::load(seen)?) else {
+        return Ok(Plan::default());
+    };
+    let earlier: Vec<_> =
+        journal.attempts.iter().chain([&existing.record]).filter_map(|it| Some(it.member()?.control_plane)).collect();
+    let (leaves, mut due) = (certificates::leaves(new), Vec::new());
+    let validity = new.cluster.config.certificate_validity;
+    let has_other_validity = earlier.iter().any(|old| old.cluster.config.certificate_validity != validity);
+    for leaf in expiry::each(seen, new).into_iter().flatten().filter(|it| it.ends.is_some() && !it.is_ca) {
+        let own = leaves
+            .iter()
+            .find(|it| certificates::name_of(it.stem) == leaf.name)
+            .zip(keystore::bundle(seen, &leaf.path).unwrap_or_default());
+        let names = own.and_then(|(own, found)| {
+            let (wanted, found) = (&own.profile.sans, &found.first().profile.sans);
+            let former: Vec<_> = earlier
+                .iter()
+                .flat_map(certificates::leaves)
+                .filter(|it| it.stem == own.stem)
+                .flat_map(|it| it.profile.sans)
+                .collect();
+            let kept = found.iter().filter(|san| wanted.contains(san) || !former.contains(san));
+            Some(kept.chain(wanted.iter().filter(|san| !found.contains(san))).cloned().collect::<Vec<_>>())
+                .filter(|names| names != found)
+        });
+        let is_capped = leaf.ends_with_ca && leaf.life < validity.0;
+        if names.is_some()
+            || (has_other_validity && !leaf.external && !is_capped && leaf.life.as_secs() != validity.0.as_secs())
+        {
+            due.push((leaf, names));
         }
     }
-    if old.cluster.config.certificate_validity != new.cluster.config.certificate_validity {
-        let is_left =
-            |leaf: &Expiry| leaf.ends.is_some() && !leaf.is_ca && !leaf.external && !done.contains(&leaf.path);
-        for leaf in expiry::each(files, new).into_iter().flatten().filter(is_left) {
-            plan.0.extend(renew(files, new, &leaf, &PrivateKey::generate(new.cluster.key_algorithm())?, now)?.0);
-        }
+    if due.is_empty() {
+        return Ok(Plan::default());
     }
-    Ok(plan)
+    let purposes = due.iter().map(|(leaf, _)| format!("the successor of {} with {:?}", leaf.path, leaf.pin));
+    let keys = seen.keys(purposes, new.cluster.key_algorithm())?;
+    let shown = section("Certificates", "", due.iter().map(|(leaf, _)| format!("{} is issued again", leaf.path)));
+    let plan: Result<Plan> =
+        due.into_iter().zip(&keys).map(|((leaf, names), key)| successor(seen, new, &leaf, key, names)).collect();
+    Ok(plan![Step::Shown(shown), journal.plan(spec), plan?])
 }

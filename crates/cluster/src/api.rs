@@ -2,39 +2,50 @@
 
 use std::time::Duration;
 
-use http::{Method, Request, Response};
+use backon::{ConstantBuilder, Retryable};
+use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
+use kadm_plan::{Locator, Patch, Selection};
+use kube::api::{
+    self, ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, PatchParams, PostParams,
+};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use crate::{Error, Result, root_cause};
+use crate::{Error, Result, error::root_cause};
 
 /// No answer that kadm asks for comes near this, and an unverified server must not fill the memory.
 const MAX_ANSWER: usize = 256 << 20;
-
-#[derive(Clone, Copy)]
-pub enum Patch {
-    Merge,
-    Strategic,
-    /// A list of operations, as in RFC 6902.
-    Json,
-    /// Server-side apply.
-    Apply,
-}
 
 /// A client of one HTTP server: an API server or a health port.
 #[derive(Clone)]
 pub struct Api {
     server: String,
-    pub(crate) client: Option<kube::Client>,
-    pub(crate) deadline: Duration,
-    patience: Duration,
+    client: kube::Client,
+    deadline: Duration,
+    timeout: Duration,
+    dry_run: bool,
+}
+
+/// Repeats a request that fails for a passing reason, for `timeout`.
+pub(crate) async fn retried<T, F: Future<Output = Result<T>>>(
+    timeout: Duration,
+    request: impl FnMut() -> F,
+) -> Result<T> {
+    let (give_up, pauses) = (Instant::now() + timeout, ConstantBuilder::new().with_delay(Duration::from_millis(200)));
+    request.retry(pauses.without_max_times()).when(|error| error.is_passing() && Instant::now() < give_up).await
 }
 
 impl Api {
-    pub(crate) fn from_client(server: &str, client: Option<kube::Client>) -> Self {
-        Self { server: server.into(), client, deadline: Duration::from_secs(15), patience: Duration::ZERO }
+    pub(crate) fn from_client(server: &str, client: kube::Client) -> Self {
+        Self {
+            server: server.into(),
+            client,
+            deadline: Duration::from_secs(15),
+            timeout: Duration::ZERO,
+            dry_run: false,
+        }
     }
 
     /// Gives each request this long.
@@ -43,130 +54,166 @@ impl Api {
     }
 
     /// Repeats a request that fails for a passing reason, for this long.
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// A client whose patches and new objects the server judges, and does not store.
+    pub fn rehearsing(&self) -> Self {
+        Self { dry_run: true, ..self.clone() }
     }
 
     pub fn server(&self) -> &str {
         &self.server
     }
 
-    pub fn is_absent(&self) -> bool {
-        self.client.is_none()
-    }
-
-    pub(crate) fn unreachable(&self, cause: String) -> Error {
-        Error::unreachable(&self.server, cause)
-    }
-
-    /// One request, whatever its status.
-    pub async fn exchange(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<(&str, &Value)>,
-    ) -> Result<Response<Vec<u8>>> {
-        let Some(client) = &self.client else {
-            let mut absent = Response::new(Vec::new());
-            *absent.status_mut() = http::StatusCode::NOT_FOUND;
-            return Ok(absent);
-        };
-        let mut request = Request::builder().method(method).uri(path);
-        if let Some((content_type, _)) = body {
-            request = request.header("content-type", content_type);
-        }
-        let bytes = body.map(|(_, value)| value.to_string().into_bytes()).unwrap_or_default();
-        let request = request
-            .body(bytes.into())
-            .map_err(|error| Error::Setup { server: self.server.clone(), cause: error.to_string() })?;
-        let exchange = async {
-            let (head, body) = client.send(request).await.map_err(|error| root_cause(&error))?.into_parts();
-            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|error| root_cause(&*error))?;
-            Ok(Response::from_parts(head, body.to_bytes().into()))
-        };
-        let answer = timeout(self.deadline, exchange)
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {:?}", self.deadline)));
-        answer.map_err(|cause| self.unreachable(cause))
-    }
-
-    async fn send(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<Vec<u8>> {
-        let request = format!("{method} {}", path.split('?').next().unwrap_or(path));
-        let give_up = Instant::now() + self.patience;
-        loop {
-            let error = match self.exchange(method.clone(), path, body).await {
-                Ok(answer) if answer.status().is_success() => {
-                    tracing::debug!("{request}: {}", answer.status());
-                    return Ok(answer.into_body());
-                }
-                Ok(answer) => Error::Refused {
-                    request: request.clone(),
-                    code: answer.status().as_u16(),
-                    message: refusal(answer.body()),
-                },
-                Err(error) => error,
-            };
-            tracing::debug!("{error}");
-            if !error.is_passing() || Instant::now() >= give_up {
-                return Err(error);
-            }
-            sleep(Duration::from_millis(200)).await;
+    pub(crate) fn objects(&self, all: &Selection) -> kube::Api<DynamicObject> {
+        let (group, version) = all.api_version.split_once('/').unwrap_or(("", &all.api_version));
+        let mut resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &all.kind));
+        resource.plural = all.plural.clone().unwrap_or(resource.plural);
+        match &all.namespace {
+            Some(namespace) => kube::Api::namespaced_with(self.client.clone(), namespace, &resource),
+            None => kube::Api::all_with(self.client.clone(), &resource),
         }
     }
 
-    async fn json<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<(&str, &Value)>) -> Result<T> {
-        let answer = self.send(method, path, body).await?;
-        // serde's message may quote the value, which could be a Secret's.
-        serde_json::from_slice(&answer).map_err(|error| Error::Unreadable {
-            request: path.into(),
-            cause: format!("unexpected JSON at column {}", error.column()),
-        })
+    pub(crate) fn failure(&self, request: &str, error: &kube::Error) -> Error {
+        let request = request.into();
+        match error {
+            kube::Error::Api(status) => Error::Refused { request, code: status.code, message: status.message.clone() },
+            // serde's message may quote the value, which could be a Secret's.
+            kube::Error::SerdeError(_) => Error::Unreadable(request),
+            kube::Error::BuildRequest(cause) => Error::Setup { server: request, cause: cause.to_string() },
+            other => Error::unreachable(&self.server, root_cause(other)),
+        }
     }
 
-    /// The body of a successful answer.
-    pub async fn bytes(&self, path: &str) -> Result<Vec<u8>> {
-        self.send(Method::GET, path, None).await
+    async fn call<T, F: Future<Output = kube::Result<T>>>(&self, request: String, send: impl Fn() -> F) -> Result<T> {
+        let once = || async {
+            let answer = timeout(self.deadline, send()).await.map_err(|_| self.silence());
+            let outcome = answer.and_then(|answer| answer.map_err(|error| self.failure(&request, &error)));
+            outcome.inspect(|_| tracing::debug!("{request}")).inspect_err(|error| tracing::debug!("{error}"))
+        };
+        retried(self.timeout, once).await
+    }
+
+    fn silence(&self) -> Error {
+        Error::unreachable(&self.server, format!("no answer within {:?}", self.deadline))
     }
 
     /// An object, or none when it does not exist.
-    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>> {
-        absent_as_none(self.json(Method::GET, path, None).await)
+    pub async fn get<T: DeserializeOwned>(&self, locator: &Locator) -> Result<Option<T>> {
+        let objects = self.objects(&locator.all);
+        absent_as_none(self.call(format!("reading {locator}"), || objects.get(&locator.name)).await)?
+            .map(typed)
+            .transpose()
     }
 
-    pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
-        #[derive(serde::Deserialize)]
-        struct List<T> {
-            items: Option<Vec<T>>,
-        }
-        Ok(self.get::<List<T>>(path).await?.and_then(|list| list.items).unwrap_or_default())
-    }
-
-    pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &Value) -> Result<T> {
-        self.json(Method::POST, path, Some(("application/json", body))).await
-    }
-
-    pub async fn patch(&self, path: &str, kind: Patch, body: &Value) -> Result<Value> {
-        let content_type = match kind {
-            Patch::Merge => "application/merge-patch+json",
-            Patch::Strategic => "application/strategic-merge-patch+json",
-            Patch::Json => "application/json-patch+json",
-            Patch::Apply => "application/apply-patch+yaml",
+    pub async fn list<T: DeserializeOwned>(&self, all: &Selection) -> Result<Vec<T>> {
+        let objects = self.objects(all);
+        let chosen = ListParams {
+            label_selector: all.labels.clone(),
+            field_selector: all.fields.clone(),
+            ..ListParams::default()
         };
-        let force = if matches!(kind, Patch::Apply) { "&force=true" } else { "" };
-        let path = format!("{path}{}fieldManager=kadm{force}", if path.contains('?') { '&' } else { '?' });
-        self.json(Method::PATCH, &path, Some((content_type, body))).await
+        let list = absent_as_none(self.call(format!("listing each {}", all.kind), || objects.list(&chosen)).await)?;
+        list.into_iter().flatten().map(typed).collect()
+    }
+
+    pub async fn create(&self, all: &Selection, object: &Value) -> Result<()> {
+        let (objects, how) =
+            (self.objects(all), PostParams { dry_run: self.dry_run, field_manager: Some("kadm".into()) });
+        let object = serde_json::from_value(object.clone()).map_err(|_| Error::Unreadable(all.kind.clone()))?;
+        self.call(format!("creating a {}", all.kind), || objects.create(&how, &object)).await.map(drop)
+    }
+
+    pub async fn patch_subresource(&self, locator: &Locator, subresource: &str, body: &Value) -> Result<()> {
+        let (objects, how, patch) = (self.objects(&locator.all), PatchParams::default(), api::Patch::Merge(body));
+        self.call(format!("changing {locator}"), || objects.patch_subresource(subresource, &locator.name, &how, &patch))
+            .await
+            .map(drop)
+    }
+
+    pub async fn patch(&self, locator: &Locator, kind: Patch, body: &Value) -> Result<Value> {
+        let patch = match kind {
+            Patch::Merge => api::Patch::Merge(body),
+            Patch::Apply => api::Patch::Apply(body),
+            Patch::Json => api::Patch::Json(
+                serde_json::from_value(body.clone()).map_err(|_| Error::Unreadable(locator.to_string()))?,
+            ),
+        };
+        let how =
+            PatchParams { dry_run: self.dry_run, force: matches!(kind, Patch::Apply), ..PatchParams::apply("kadm") };
+        let objects = self.objects(&locator.all);
+        typed(self.call(format!("changing {locator}"), || objects.patch(&locator.name, &how, &patch)).await?)
     }
 
     /// Deletes an object, and says whether it existed.
-    pub async fn delete(&self, path: &str) -> Result<bool> {
-        Ok(absent_as_none(self.send(Method::DELETE, path, None).await)?.is_some())
+    pub async fn delete(&self, locator: &Locator, grace_period_seconds: Option<u32>) -> Result<bool> {
+        let (objects, how) =
+            (self.objects(&locator.all), DeleteParams { grace_period_seconds, ..DeleteParams::default() });
+        Ok(absent_as_none(self.call(format!("deleting {locator}"), || objects.delete(&locator.name, &how)).await)?
+            .is_some())
+    }
+
+    /// Where an object of any kind lives, by asking the server about its kind.
+    pub async fn discover(&self, mut locator: Locator) -> Result<Locator> {
+        let (all, client) = (&mut locator.all, &self.client);
+        let ask = || async {
+            match all.api_version.contains('/') {
+                true => client.list_api_group_resources(&all.api_version).await,
+                false => client.list_core_api_resources(&all.api_version).await,
+            }
+        };
+        let served =
+            absent_as_none(self.call(format!("asking about {}", all.api_version), ask).await)?.unwrap_or_default();
+        let found = served.resources.into_iter().find(|it| it.kind == all.kind && !it.name.contains('/'));
+        let found = found.ok_or_else(|| Error::UnknownKind(format!("{} in {}", all.kind, all.api_version)))?;
+        (all.plural, all.namespace) =
+            (Some(found.name), found.namespaced.then(|| all.namespace.take().unwrap_or("default".into())));
+        Ok(locator)
+    }
+
+    async fn exchange(&self, path: &str) -> Result<Response<Vec<u8>>> {
+        let request = Request::get(path).body(Vec::new().into());
+        let request =
+            request.map_err(|error| Error::Setup { server: self.server.clone(), cause: error.to_string() })?;
+        let exchange = async {
+            let (head, body) = self.client.send(request).await.map_err(|error| root_cause(&error))?.into_parts();
+            let body = Limited::new(body, MAX_ANSWER).collect().await.map_err(|error| root_cause(&*error))?;
+            Ok(Response::from_parts(head, body.to_bytes().into()))
+        };
+        timeout(self.deadline, exchange)
+            .await
+            .map_err(|_| self.silence())?
+            .map_err(|cause| Error::unreachable(&self.server, cause))
+    }
+
+    /// The body of a successful answer from a path that is no object's, or from a server that is not trusted yet.
+    pub async fn bytes(&self, path: &str) -> Result<Vec<u8>> {
+        let once = || async {
+            let (head, body) = self.exchange(path).await?.into_parts();
+            let request = format!("GET {}", path.split('?').next().unwrap_or(path));
+            tracing::debug!("{request}: {}", head.status);
+            if head.status.is_success() {
+                Ok(body)
+            } else {
+                Err(Error::Refused { request, code: head.status.as_u16(), message: refusal(&body) })
+            }
+        };
+        retried(self.timeout, once).await
     }
 
     /// The server's `Date` header.
     pub async fn date(&self) -> Option<String> {
-        let answer = self.exchange(Method::GET, "/livez", None).await.ok()?;
-        Some(answer.headers().get("date")?.to_str().ok()?.to_owned())
+        Some(self.exchange("/livez").await.ok()?.headers().get("date")?.to_str().ok()?.to_owned())
     }
+}
+
+pub(crate) fn typed<T: DeserializeOwned>(object: DynamicObject) -> Result<T> {
+    serde_json::to_value(object)
+        .and_then(serde_json::from_value)
+        .map_err(|_| Error::Unreadable("a request for an object".into()))
 }
 
 fn absent_as_none<T>(result: Result<T>) -> Result<Option<T>> {

@@ -34,6 +34,8 @@ pub(crate) fn config(server: &str, trust: Trust<'_>, credentials: &Credentials) 
     let agent = http::HeaderValue::from_static(concat!("kadm/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, agent));
     config.connect_timeout = Some(Duration::from_secs(5));
+    // A server sends a bookmark each minute, so a watch that is silent for longer has lost its connection.
+    config.read_timeout = Some(Duration::from_secs(75));
     match trust {
         Trust::Authority { pem, name } => {
             let blocks = pem::parse_many(pem).map_err(|error| failed(&error))?.into_iter();
@@ -59,17 +61,12 @@ pub(crate) fn config(server: &str, trust: Trust<'_>, credentials: &Credentials) 
 impl Api {
     pub fn new(server: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Self> {
         let client = kube::Client::try_from(config(server, trust, credentials)?)
-            .map_err(|error| Error::Setup { server: server.into(), cause: crate::root_cause(&error) })?;
-        Ok(Self::from_client(server, Some(client)))
+            .map_err(|error| Error::Setup { server: server.into(), cause: crate::error::root_cause(&error) })?;
+        Ok(Self::from_client(server, client))
     }
 
     /// A client that checks no certificate and sends no credentials, for health ports and for first contact.
     pub fn anonymous(server: &str) -> Result<Self> {
         Self::new(server, Trust::Anyone, &Credentials::default())
-    }
-
-    /// Stands for a cluster that does not exist yet, in a dry run: it holds no object.
-    pub fn absent() -> Self {
-        Self::from_client("the cluster", None)
     }
 }

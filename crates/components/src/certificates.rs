@@ -1,9 +1,9 @@
-//! Which certificates a master has, and what each says.
+//! Which certificates a control-plane node has, and what each says.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use kadm_config::{
-    Component, DnsName, Endpoint, Master, Runs, San, layout,
+    Component, ControlPlane, DnsName, Endpoint, Runs, San, layout,
     release::{Gate, Release},
 };
 use kadm_pki::{Profile, Usage};
@@ -40,8 +40,8 @@ impl Ca {
         }
     }
 
-    pub fn is_used_by(self, master: &Master) -> bool {
-        if self == Self::Etcd { master.cluster.local_etcd().is_some() } else { master.runs != Runs::Etcd }
+    pub fn is_used_by(self, control_plane: &ControlPlane) -> bool {
+        if self == Self::Etcd { control_plane.cluster.local_etcd().is_some() } else { control_plane.runs != Runs::Etcd }
     }
 }
 
@@ -56,13 +56,16 @@ pub struct Leaf {
     pub profile: Profile,
 }
 
-pub fn leaves(master: &Master) -> Vec<Leaf> {
-    let cluster = &master.cluster;
+pub fn leaves(control_plane: &ControlPlane) -> Vec<Leaf> {
+    let cluster = &control_plane.cluster;
     let client = |stem, ca, name: &str, groups: &[&str]| Leaf { stem, ca, profile: Profile::client(name, groups) };
     let kubelet_client_groups: &[&str] =
         if Release::has_kubelet_client_role(&cluster.version) { &[] } else { &[ADMINS] };
-    let serving =
-        Profile { sans: api_server_names(master), usage: Usage::Server, ..Profile::client("kube-apiserver", &[]) };
+    let serving = Profile {
+        sans: api_server_names(control_plane),
+        usage: Usage::Server,
+        ..Profile::client("kube-apiserver", &[])
+    };
     let mut leaves = vec![
         Leaf { stem: "apiserver", ca: Ca::Kubernetes, profile: serving },
         client("apiserver-kubelet-client", Ca::Kubernetes, KUBELET_CLIENT, kubelet_client_groups),
@@ -71,13 +74,13 @@ pub fn leaves(master: &Master) -> Vec<Leaf> {
     if let Some(etcd) = cluster.local_etcd() {
         let member = |stem, extra: &[San]| {
             let addresses =
-                [master.api.ip(), Ipv4Addr::LOCALHOST.into(), IpAddr::from(Ipv6Addr::LOCALHOST)].map(San::from);
-            let names = [master.node.name.clone().into()].into_iter().chain("localhost".parse().ok());
+                [control_plane.api.ip(), Ipv4Addr::LOCALHOST.into(), IpAddr::from(Ipv6Addr::LOCALHOST)].map(San::from);
+            let names = [control_plane.node.name.clone().into()].into_iter().chain("localhost".parse().ok());
             let sans = distinct(names.chain(addresses).chain(extra.iter().cloned()));
             Leaf {
                 stem,
                 ca: Ca::Etcd,
-                profile: Profile { sans, usage: Usage::Both, ..Profile::client(master.node.name.as_str(), &[]) },
+                profile: Profile { sans, usage: Usage::Both, ..Profile::client(control_plane.node.name.as_str(), &[]) },
             }
         };
         leaves.extend([
@@ -87,7 +90,7 @@ pub fn leaves(master: &Master) -> Vec<Leaf> {
             client("apiserver-etcd-client", Ca::Etcd, "kube-apiserver-etcd-client", &[]),
         ]);
     }
-    let components = master.components();
+    let components = control_plane.components();
     let owner = |leaf: &Leaf| {
         if leaf.stem.starts_with("etcd/") { Component::Etcd } else { Component::ApiServer }
     };
@@ -95,12 +98,13 @@ pub fn leaves(master: &Master) -> Vec<Leaf> {
     leaves
 }
 
-fn api_server_names(master: &Master) -> Vec<San> {
-    let config = &master.cluster.config;
+fn api_server_names(control_plane: &ControlPlane) -> Vec<San> {
+    let config = &control_plane.cluster.config;
     let full_name = format!("{}.{}", layout::API_SERVER_NAME, config.networking.dns_domain);
-    let names = [master.node.name.as_str(), "kubernetes", "kubernetes.default", layout::API_SERVER_NAME, &full_name];
+    let names =
+        [control_plane.node.name.as_str(), "kubernetes", "kubernetes.default", layout::API_SERVER_NAME, &full_name];
     let names = names.into_iter().filter_map(|name| name.parse().ok());
-    let addresses = [config.networking.service_subnet.nth(1), master.api.ip()].map(San::from);
+    let addresses = [config.networking.service_subnet.nth(1), control_plane.api.ip()].map(San::from);
     let endpoint = config.control_plane_endpoint.as_ref().map(|endpoint| San::Host(endpoint.host.clone()));
     distinct(names.chain(addresses).chain(endpoint).chain(config.api_server.cert_sans.iter().cloned()))
 }
@@ -131,26 +135,29 @@ pub fn kubelet_profile(node: &DnsName) -> Profile {
     Profile::client(format!("system:node:{node}"), &["system:nodes"])
 }
 
-pub fn identities(master: &Master) -> Vec<Identity> {
-    if master.runs == Runs::Etcd {
+pub fn identities(control_plane: &ControlPlane) -> Vec<Identity> {
+    if control_plane.runs == Runs::Etcd {
         return Vec::new();
     }
-    let (local, shared) = (master.local_endpoint(), master.cluster_endpoint());
-    let kubelet_server = if master.cluster.gate(Gate::ControlPlaneKubeletLocalMode) { &local } else { &shared };
+    let (local, shared) = (control_plane.local_endpoint(), control_plane.cluster_endpoint());
+    let kubelet_server = if control_plane.cluster.gate(Gate::ControlPlaneKubeletLocalMode) { &local } else { &shared };
     let identity = |name, profile, server: &Endpoint| Identity { name, profile, server: server.clone() };
     vec![
         identity("admin", Profile::client("kubernetes-admin", &[ADMINS]), &shared),
         identity("super-admin", Profile::client("kubernetes-super-admin", &["system:masters"]), &shared),
-        identity("kubelet", kubelet_profile(&master.node.name), kubelet_server),
+        identity("kubelet", kubelet_profile(&control_plane.node.name), kubelet_server),
         identity("controller-manager", Profile::client("system:kube-controller-manager", &[]), &local),
         identity("scheduler", Profile::client("system:kube-scheduler", &[]), &local),
     ]
 }
 
-/// The path of each certificate, key and kubeconfig that a master can have.
-pub fn paths(master: &Master) -> Vec<String> {
-    let stems = Ca::ALL.map(Ca::stem).into_iter().chain(leaves(master).into_iter().map(|leaf| leaf.stem));
+/// The path of each certificate, key and kubeconfig that a control-plane node can have.
+pub fn paths(control_plane: &ControlPlane) -> Vec<String> {
+    let stems = Ca::ALL.map(Ca::stem).into_iter().chain(leaves(control_plane).into_iter().map(|leaf| leaf.stem));
     let names = stems.flat_map(|stem| [format!("{stem}.crt"), format!("{stem}.key")]);
     let names = names.chain(["sa.key", "sa.pub", SIGNER_FILE].map(str::to_owned));
-    names.map(|name| master.cluster.pki(&name)).chain(identities(master).iter().map(Identity::path)).collect()
+    names
+        .map(|name| control_plane.cluster.pki(&name))
+        .chain(identities(control_plane).iter().map(Identity::path))
+        .collect()
 }

@@ -6,24 +6,24 @@ use std::{
 };
 
 use kadm_config::{
-    Component, Master, Runs,
+    Component, ControlPlane, Runs,
     documents::{Arguments, EnvVar},
     layout,
 };
 use serde_json::json;
 
-use crate::static_pod::{Description, Mounts, Probes, Situation};
+use crate::description::{Description, Mounts, Probes, Situation};
 
 pub const ADVERTISED_ENDPOINT: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
-/// Before any controller runs, the controller manager fetches an account for each. With the usual burst of 30 that takes
-/// five seconds. The steady rate stays as it is.
-pub const START_BURST: (&str, &str) = ("kube-api-burst", "300");
+/// Before any controller runs, the controller manager fetches an account for each. With the usual burst of 30 that
+/// takes five seconds. The steady rate stays as it is.
+const START_BURST: (&str, &str) = ("kube-api-burst", "300");
 const FOLDER: &str = "DirectoryOrCreate";
 
-pub fn api_server(master: &Master) -> Description {
-    let (cluster, own) = (&master.cluster, &master.cluster.config.api_server);
+pub fn api_server(control_plane: &ControlPlane) -> Description {
+    let (cluster, own) = (&control_plane.cluster, &control_plane.cluster.config.api_server);
     let mut flags = vec![
-        ("advertise-address", master.api.ip().to_string()),
+        ("advertise-address", control_plane.api.ip().to_string()),
         ("allow-privileged", "true".into()),
         ("client-ca-file", cluster.pki("ca.crt")),
         ("enable-admission-plugins", "NodeRestriction".into()),
@@ -38,7 +38,7 @@ pub fn api_server(master: &Master) -> Description {
         ("requestheader-extra-headers-prefix", "X-Remote-Extra-".into()),
         ("requestheader-group-headers", "X-Remote-Group".into()),
         ("requestheader-username-headers", "X-Remote-User".into()),
-        ("secure-port", master.api.port().to_string()),
+        ("secure-port", control_plane.api.port().to_string()),
         ("service-account-issuer", format!("https://kubernetes.default.svc.{}", cluster.config.networking.dns_domain)),
         ("service-account-key-file", cluster.pki("sa.pub")),
         ("service-account-signing-key-file", cluster.pki("sa.key")),
@@ -49,38 +49,38 @@ pub fn api_server(master: &Master) -> Description {
     if own.extra_args.get("authorization-config").is_none() {
         flags.push(("authorization-mode", "Node,RBAC".into()));
     }
-    let mut mounts = trust_mounts(master);
-    add_etcd(master, &mut flags, &mut mounts);
+    let mut mounts = trust_mounts(control_plane);
+    add_etcd(control_plane, &mut flags, &mut mounts);
     mounts.extend(&own.extra_volumes);
     let mut flags = own.extra_args.over(flags);
     if let Some(servers) =
-        flags.iter_mut().rfind(|flag| flag.starts_with("--etcd-servers=") && master.runs == Runs::Founder)
+        flags.iter_mut().rfind(|flag| flag.starts_with("--etcd-servers=") && control_plane.runs == Runs::First)
     {
-        *servers += &format!(",{}", crate::etcd::url(crate::etcd::loopback(master), layout::ETCD_CLIENT_PORT));
+        *servers += &format!(",{}", crate::etcd::url(crate::etcd::loopback(control_plane), layout::ETCD_CLIENT_PORT));
     }
     Description {
         flags,
         mounts,
-        environment: environment(master, &own.extra_envs),
+        environment: environment(control_plane, &own.extra_envs),
         requests: json!({"cpu": "250m"}),
         probes: Probes {
-            host: Some(own.extra_args.get("bind-address").and_then(specific).unwrap_or(master.api.ip())),
-            port: port(&own.extra_args).unwrap_or(master.api.port()),
+            host: Some(own.extra_args.get("bind-address").and_then(specific).unwrap_or(control_plane.api.ip())),
+            port: port(&own.extra_args).unwrap_or(control_plane.api.port()),
             scheme: "HTTPS",
             live: "/livez",
             ready: Some("/readyz"),
             startup: "/livez",
             connect_only: cluster.refuses_anonymous_requests(),
         },
-        annotation: Some((ADVERTISED_ENDPOINT, master.api.to_string())),
+        annotation: Some((ADVERTISED_ENDPOINT, control_plane.api.to_string())),
     }
 }
 
-fn add_etcd(master: &Master, flags: &mut Vec<(&str, String)>, mounts: &mut Mounts) {
-    let cluster = &master.cluster;
+fn add_etcd(control_plane: &ControlPlane, flags: &mut Vec<(&str, String)>, mounts: &mut Mounts) {
+    let cluster = &control_plane.cluster;
     let Some(external) = &cluster.config.etcd.external else {
         let advertised = cluster.local_etcd().and_then(|etcd| etcd.extra_args.get("advertise-client-urls"));
-        let loopback = crate::etcd::url(crate::etcd::loopback(master), layout::ETCD_CLIENT_PORT);
+        let loopback = crate::etcd::url(crate::etcd::loopback(control_plane), layout::ETCD_CLIENT_PORT);
         return flags.extend([
             ("etcd-servers", advertised.map_or(loopback, str::to_owned)),
             ("etcd-cafile", cluster.pki("etcd/ca.crt")),
@@ -100,7 +100,7 @@ fn add_etcd(master: &Master, flags: &mut Vec<(&str, String)>, mounts: &mut Mount
     }
     folders.sort();
     folders.dedup_by(|inner, outer| inner.starts_with(outer));
-    let mounted = master.node.surroundings.ca_folders.iter().map(String::as_str);
+    let mounted = control_plane.node.surroundings.ca_folders.iter().map(String::as_str);
     let mounted: Vec<_> = mounted.chain(["/etc/ssl/certs", cluster.config.certificates_dir.as_str()]).collect();
     folders.retain(|folder| !mounted.iter().any(|mounted| folder.starts_with(mounted)));
     for (index, folder) in folders.iter().enumerate() {
@@ -108,8 +108,8 @@ fn add_etcd(master: &Master, flags: &mut Vec<(&str, String)>, mounts: &mut Mount
     }
 }
 
-pub fn controller_manager(master: &Master, situation: &Situation) -> Description {
-    let (cluster, own) = (&master.cluster, &master.cluster.config.controller_manager);
+pub fn controller_manager(control_plane: &ControlPlane, situation: &Situation) -> Description {
+    let (cluster, own) = (&control_plane.cluster, &control_plane.cluster.config.controller_manager);
     let signer = |name: &str| if situation.external_ca { String::new() } else { cluster.pki(name) };
     let mut flags = elected_flags(layout::CONTROLLER_MANAGER_CONF);
     flags.extend([
@@ -136,7 +136,7 @@ pub fn controller_manager(master: &Master, situation: &Situation) -> Description
     if cluster.kadm.agent {
         flags.push((START_BURST.0, START_BURST.1.into()));
     }
-    let mut mounts = trust_mounts(master);
+    let mut mounts = trust_mounts(control_plane);
     mounts.add("kubeconfig", layout::CONTROLLER_MANAGER_CONF, "FileOrCreate", true);
     if cluster.release().flex_volumes {
         let folder = own
@@ -149,22 +149,22 @@ pub fn controller_manager(master: &Master, situation: &Situation) -> Description
     Description {
         flags: own.extra_args.over(flags),
         mounts,
-        environment: environment(master, &own.extra_envs),
+        environment: environment(control_plane, &own.extra_envs),
         requests: json!({"cpu": "200m"}),
         probes: elected_probes(Component::ControllerManager, &own.extra_args, "/healthz", None),
         annotation: None,
     }
 }
 
-pub fn scheduler(master: &Master) -> Description {
-    let own = &master.cluster.config.scheduler;
+pub fn scheduler(control_plane: &ControlPlane) -> Description {
+    let own = &control_plane.cluster.config.scheduler;
     let mut mounts = Mounts::default();
     mounts.add("kubeconfig", layout::SCHEDULER_CONF, "FileOrCreate", true);
     mounts.extend(&own.extra_volumes);
     Description {
         flags: own.extra_args.over(elected_flags(layout::SCHEDULER_CONF)),
         mounts,
-        environment: environment(master, &own.extra_envs),
+        environment: environment(control_plane, &own.extra_envs),
         requests: json!({"cpu": "100m"}),
         probes: elected_probes(Component::Scheduler, &own.extra_args, "/livez", Some("/readyz")),
         annotation: None,
@@ -192,18 +192,21 @@ fn port(extra: &Arguments) -> Option<u16> {
 }
 
 /// The cluster's PKI and the machine's trusted CAs.
-fn trust_mounts(master: &Master) -> Mounts {
+fn trust_mounts(control_plane: &ControlPlane) -> Mounts {
     let mut mounts = Mounts::default();
-    mounts.add("k8s-certs", master.cluster.config.certificates_dir.as_str(), FOLDER, true);
+    mounts.add("k8s-certs", control_plane.cluster.config.certificates_dir.as_str(), FOLDER, true);
     mounts.add("ca-certs", "/etc/ssl/certs", FOLDER, true);
-    for folder in &master.node.surroundings.ca_folders {
+    for folder in &control_plane.node.surroundings.ca_folders {
         mounts.add(&folder[1..].replace('/', "-"), folder, FOLDER, true);
     }
     mounts
 }
 
-fn environment(master: &Master, extra: &[EnvVar]) -> Vec<EnvVar> {
-    let inherited =
-        master.node.surroundings.proxy_variables().filter(|variable| extra.iter().all(|own| own.name != variable.name));
+fn environment(control_plane: &ControlPlane, extra: &[EnvVar]) -> Vec<EnvVar> {
+    let inherited = control_plane
+        .node
+        .surroundings
+        .proxy_variables()
+        .filter(|variable| extra.iter().all(|own| own.name != variable.name));
     inherited.chain(extra.iter().cloned()).collect()
 }

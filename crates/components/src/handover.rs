@@ -44,7 +44,7 @@ pub fn obstacle(pod: &Pod) -> Option<String> {
     }
 }
 
-/// Whether the door can stand beside this pod. Only an API server has a door.
+/// Whether the failover proxy can stand beside this pod. Only an API server has a failover proxy.
 pub fn shares_port(pod: &Pod) -> bool {
     pod.component() != Component::ApiServer || pod.flag("permit-port-sharing") == Some("true")
 }
@@ -59,7 +59,7 @@ pub fn prepare(mut pod: Pod) -> Pod {
             pod.set_flag("shutdown-watch-termination-grace-period", "10s");
         }
     }
-    // The node's address may lead to the door, so only loopback is sure to reach the primary.
+    // The node's address may lead to the failover proxy, so only loopback is sure to reach the primary.
     let host = pod.specific_address().map_or(LOOPBACK.into(), |address| address.to_string());
     let port = pod.port();
     aim_probes(&mut pod, &host, port);
@@ -101,7 +101,7 @@ fn keep_static_fields(pod: &mut Pod) {
     }
 }
 
-/// A pod from the API as a static pod for the master at `api`, without what the cluster added to it.
+/// A pod from the API as a static pod for the control-plane node at `api`, without what the cluster added to it.
 pub fn as_static(running: &Pod, api: SocketAddr) -> Pod {
     let component = running.component();
     let mut pod = running.clone();

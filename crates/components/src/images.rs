@@ -40,7 +40,7 @@ pub fn etcd_tag(cluster: &Cluster) -> &str {
     cluster.local_etcd().and_then(|etcd| etcd.image_tag.as_ref()).map_or(cluster.release().etcd, ImageTag::as_str)
 }
 
-/// Every image that a master needs, in kubeadm's order.
+/// Every image that a control-plane node needs, in kubeadm's order.
 pub fn all(cluster: &Cluster) -> Vec<String> {
     let config = &cluster.config;
     let optional = [

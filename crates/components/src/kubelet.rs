@@ -25,7 +25,7 @@ pub fn instance_configuration(cluster: &Cluster, node: &Node) -> Option<Value> {
     cluster.gate(Gate::NodeLocalCriSocket).then(|| json!({"containerRuntimeEndpoint": node.cri_socket}))
 }
 
-/// The flags. `node_ip` pins a master's address, and `taints` are set when a worker registers.
+/// The flags. `node_ip` pins a control-plane node's address, and `taints` are set when a worker registers.
 pub fn flags(cluster: &Cluster, node: &Node, node_ip: Option<IpAddr>, taints: &[Taint]) -> Vec<String> {
     let flags = [
         (!cluster.gate(Gate::NodeLocalCriSocket)).then(|| ("container-runtime-endpoint", node.cri_socket.to_string())),

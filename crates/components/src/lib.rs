@@ -5,6 +5,7 @@
 
 pub mod certificates;
 mod control_plane;
+mod description;
 pub mod etcd;
 pub mod handover;
 pub mod images;
@@ -16,6 +17,6 @@ pub mod rootless;
 mod static_pod;
 pub mod workload;
 
-pub use control_plane::START_BURST;
+pub use description::Situation;
 pub use pod::Pod;
-pub use static_pod::{NODE_CRITICAL_PRIORITY, Situation, static_pod};
+pub use static_pod::{NODE_CRITICAL_PRIORITY, static_pod};

@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
-use crate::{control_plane::START_BURST, pod::items};
+pub use crate::pod::RESTARTED;
+use crate::pod::items;
 
 /// What an API server fills in, with the value that it gives.
 const DEFAULTS: [(&str, &str); 14] = [
@@ -23,10 +24,10 @@ const DEFAULTS: [(&str, &str); 14] = [
     ("terminationMessagePolicy", "\"File\""),
     ("timeoutSeconds", "1"),
 ];
-/// The annotation whose change restarts a pod.
-pub const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
+/// The same for a digest of the ConfigMap that the pod reads.
+pub const INPUTS: &str = "kadm/inputs";
 /// What differs without being anybody's setting.
-const UNREMARKABLE: [&str; 4] = [RESTARTED, "enableServiceLinks", "hostAliases", "serviceAccount"];
+const UNREMARKABLE: [&str; 5] = [RESTARTED, INPUTS, "enableServiceLinks", "hostAliases", "serviceAccount"];
 
 /// Something that the configuration does not explain.
 #[derive(Clone, Debug, PartialEq)]
@@ -130,9 +131,7 @@ fn combine(path: &str, sides: [&Value; 3], edits: &mut Vec<Edit>) -> Value {
 }
 
 fn settle(path: &str, [old, live, new]: [&Value; 3], edits: &mut Vec<Edit>) -> Value {
-    // A cluster from before kadm had this default lacks it without anybody having removed it.
-    let is_older = live.is_null() && old.as_str() == Some(&format!("--{}={}", START_BURST.0, START_BURST.1));
-    if !is_older && !UNREMARKABLE.iter().any(|name| path.ends_with(name)) {
+    if !UNREMARKABLE.iter().any(|name| path.ends_with(name)) {
         edits.push(Edit { path: path.trim_start_matches('.').into(), value: live.clone(), kept: old == new });
     }
     if old == new { live.clone() } else { new.clone() }

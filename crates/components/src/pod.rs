@@ -7,6 +7,9 @@ use kadm_config::{At, Component, Problem, documents::Arguments, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+/// The annotation whose change restarts a pod.
+pub const RESTARTED: &str = "kubectl.kubernetes.io/restartedAt";
+
 pub const PROBES: [&str; 3] = ["livenessProbe", "readinessProbe", "startupProbe"];
 
 /// A control-plane pod. It stays JSON so that fields from newer releases, patches and edits pass through.
@@ -112,7 +115,7 @@ impl Pod {
 
     /// Makes it a new pod to the kubelet, with nothing else changed.
     pub fn mark_restarted(&mut self, when: impl std::fmt::Display) {
-        self.json["metadata"]["annotations"][crate::merge::RESTARTED] = when.to_string().into();
+        self.json["metadata"]["annotations"][RESTARTED] = when.to_string().into();
     }
 
     /// The address that the component binds, unless it binds them all.

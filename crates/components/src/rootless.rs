@@ -1,6 +1,6 @@
 //! The RootlessControlPlane gate: each component runs as a user of its own, with kubeadm's names for them.
 
-use kadm_config::{Component, Master, layout};
+use kadm_config::{Component, ControlPlane, layout};
 use serde_json::{Value, json};
 
 /// The users of [`Component::ALL`]. Each has a group of the same name.
@@ -60,8 +60,8 @@ impl Accounts {
         };
     }
 
-    pub fn ownerships(&self, master: &Master, component: Component) -> Vec<Ownership> {
-        let (cluster, (user, group)) = (&master.cluster, self.of(component));
+    pub fn ownerships(&self, control_plane: &ControlPlane, component: Component) -> Vec<Ownership> {
+        let (cluster, (user, group)) = (&control_plane.cluster, self.of(component));
         let own = |path: String| Ownership { path, user, group, mode: Some(0o600) };
         let pki = |name: &str| own(cluster.pki(name));
         let shared = Ownership { user: 0, group: self.key_readers, mode: Some(0o640), ..pki("sa.key") };

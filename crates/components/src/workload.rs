@@ -8,15 +8,15 @@ use crate::{
     pod::{push, remove},
 };
 
-/// The variable through which one template gives each master its own address.
+/// The variable through which one template gives each control-plane node its own address.
 pub const HOST_IP: &str = "KADM_HOST_IP";
 
 pub fn kind(component: Component) -> &'static str {
     if component == Component::ApiServer { "DaemonSet" } else { "Deployment" }
 }
 
-/// The workload that runs `primary` on each of `masters` self-hosted masters.
-pub fn workload(primary: &Pod, masters: usize) -> Value {
+/// The workload that runs `primary` on each of `masters` self-hosted control-plane nodes.
+pub fn workload(primary: &Pod, endpoints: usize) -> Value {
     let component = primary.component();
     let name = component.workload_name();
     let mut pod = primary.clone();
@@ -59,7 +59,7 @@ pub fn workload(primary: &Pod, masters: usize) -> Value {
     if component == Component::ApiServer {
         workload["spec"]["updateStrategy"] = strategy;
     } else {
-        (workload["spec"]["strategy"], workload["spec"]["replicas"]) = (strategy, masters.into());
+        (workload["spec"]["strategy"], workload["spec"]["replicas"]) = (strategy, endpoints.into());
     }
     workload
 }

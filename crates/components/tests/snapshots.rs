@@ -13,8 +13,8 @@ fn pods(input: &str, components: &[Component]) -> Vec<Pod> {
     let surroundings = Surroundings { host_name: "cp1".into(), ..Surroundings::default() };
     let facts = Facts { addresses: vec![[10, 77, 0, 11].into()], surroundings, ..Facts::default() };
     let documents = Input::parse("input", input.as_bytes()).unwrap().load(&Kind::FOR_INIT, Strictness::Refuse).unwrap();
-    let (master, _) = documents.master(&facts, Patches::default()).unwrap();
-    components.iter().map(|component| static_pod(&master, *component, &Situation::default()).unwrap()).collect()
+    let (control_plane, _) = documents.control_plane(&facts, Patches::default()).unwrap();
+    components.iter().map(|component| static_pod(&control_plane, *component, &Situation::default()).unwrap()).collect()
 }
 
 #[test]

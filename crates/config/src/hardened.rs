@@ -1,10 +1,11 @@
-//! What `profile: hardened` adds to a configuration. Adding it twice changes nothing, and the user's own settings stand.
+//! What `profile: hardened` adds to a configuration. Adding it twice changes nothing, and the user's own settings
+//! stand.
 
 use serde_json::{Value, json};
 
 use crate::{
     documents::ClusterConfiguration,
-    supplies::{self, ADMISSION, AUDIT_POLICY, AUTHENTICATION, ENCRYPTION},
+    extra_files::{self, ADMISSION, AUDIT_POLICY, AUTHENTICATION, ENCRYPTION},
 };
 
 const AUDIT_LOG: &str = "/var/log/kubernetes/audit/audit.log";
@@ -34,8 +35,8 @@ pub fn add_to(config: &mut ClusterConfiguration) {
     wanted.iter().for_each(|(name, value)| flags.or_insert(name, value));
     let log = [("path", AUDIT_LOG), ("maxage", "30"), ("maxbackup", "10"), ("maxsize", "100")];
     log.iter().for_each(|(name, value)| flags.or_insert(&format!("audit-log-{name}"), value));
-    supplies::mount_audit_log(config);
-    supplies::mount_folder(config);
+    extra_files::mount_audit_log(config);
+    extra_files::mount_folder(config);
     for component in [&mut config.controller_manager, &mut config.scheduler] {
         component.extra_args.or_insert("profiling", "false");
     }

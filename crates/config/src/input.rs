@@ -1,84 +1,15 @@
 //! A configuration file and the flags over it, read into documents.
 
-use std::collections::BTreeMap;
-
-use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::{
-    At, Problem, Problems,
-    documents::*,
-    inventory::Placement,
+    At, Documents, Kind, Problem, Problems,
+    checked::OwnKeys,
     problem::suggestion,
-    shape::{ApiVersion, Findings, Places, Shape, Shaped},
+    shape::{ApiVersion, Findings},
     validate,
     yaml::{self, Content, Entry, Repeats, Tree},
 };
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    Init,
-    Cluster,
-    Join,
-    Reset,
-    Upgrade,
-    Kubelet,
-    Proxy,
-    Kadm,
-}
-
-impl Kind {
-    pub const ALL: [Self; 8] =
-        [Self::Init, Self::Cluster, Self::Join, Self::Reset, Self::Upgrade, Self::Kubelet, Self::Proxy, Self::Kadm];
-    /// The kinds that describe a first master.
-    pub const FOR_INIT: [Self; 5] = [Self::Init, Self::Cluster, Self::Kubelet, Self::Proxy, Self::Kadm];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Init => "InitConfiguration",
-            Self::Cluster => "ClusterConfiguration",
-            Self::Join => "JoinConfiguration",
-            Self::Reset => "ResetConfiguration",
-            Self::Upgrade => "UpgradeConfiguration",
-            Self::Kubelet => "KubeletConfiguration",
-            Self::Proxy => "KubeProxyConfiguration",
-            Self::Kadm => "KadmConfiguration",
-        }
-    }
-
-    /// The values of `apiVersion` that kadm reads, newest first, with the rules that each follows.
-    pub(crate) fn api_versions(self) -> &'static [(&'static str, ApiVersion)] {
-        const KUBEADM: [(&str, ApiVersion); 2] =
-            [("kubeadm.k8s.io/v1beta4", ApiVersion::V1beta4), ("kubeadm.k8s.io/v1beta3", ApiVersion::V1beta3)];
-        match self {
-            Self::Init | Self::Cluster | Self::Join => &KUBEADM,
-            Self::Reset | Self::Upgrade => &KUBEADM[..1],
-            Self::Kubelet => &[("kubelet.config.k8s.io/v1beta1", ApiVersion::V1beta4)],
-            Self::Proxy => &[("kubeproxy.config.k8s.io/v1alpha1", ApiVersion::V1beta4)],
-            Self::Kadm => &[("kadm/v1", ApiVersion::V1beta4)],
-        }
-    }
-
-    pub(crate) fn shape(self) -> Shape {
-        match self {
-            Self::Init => InitConfiguration::shape(),
-            Self::Cluster => ClusterConfiguration::shape(),
-            Self::Join => JoinConfiguration::shape(),
-            Self::Reset => ResetConfiguration::shape(),
-            Self::Upgrade => UpgradeConfiguration::shape(),
-            Self::Kubelet | Self::Proxy => Shape::Any,
-            Self::Kadm => KadmConfiguration::shape(),
-        }
-    }
-
-    /// `fields` as a whole document of this kind.
-    pub fn document(self, fields: &impl serde::Serialize) -> Value {
-        let mut document = serde_json::to_value(fields).unwrap_or_default();
-        document["apiVersion"] = self.api_versions()[0].0.into();
-        document["kind"] = self.name().into();
-        document
-    }
-}
 
 /// What an unknown field is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,6 +22,7 @@ pub enum Strictness {
 }
 
 /// What a flag sets a field to.
+#[derive(Clone)]
 pub enum Override {
     One(String),
     List(Vec<String>),
@@ -106,9 +38,6 @@ pub struct Input {
     unknown: Vec<Problem>,
     pub(crate) own_keys: OwnKeys,
 }
-
-/// For an inventory: the key and the line that each of kubeadm's fields came from.
-pub(crate) type OwnKeys = BTreeMap<&'static str, (String, At)>;
 
 impl Input {
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problems> {
@@ -243,95 +172,5 @@ fn descend<'a>(tree: &'a mut Tree, key: &str, at: At) -> &'a mut Tree {
             &mut entries[index].value
         }
         Content::Null | Content::Scalar { .. } => unreachable!("the tree was just made a list or a map"),
-    }
-}
-
-/// Checked documents. A kind that was not given has its defaults.
-#[derive(Clone, Debug, Default)]
-pub struct Documents {
-    pub init: InitConfiguration,
-    pub cluster: ClusterConfiguration,
-    pub join: JoinConfiguration,
-    pub reset: ResetConfiguration,
-    pub upgrade: UpgradeConfiguration,
-    pub kubelet: Map<String, Value>,
-    pub proxy: Map<String, Value>,
-    pub kadm: KadmConfiguration,
-    pub warnings: Vec<Problem>,
-    /// Set when an inventory describes this node.
-    pub placement: Option<Placement>,
-    file: String,
-    places: BTreeMap<Kind, Places>,
-    pub(crate) own_keys: OwnKeys,
-}
-
-impl Documents {
-    fn store(&mut self, kind: Kind, mut fields: Map<String, Value>) -> serde_json::Result<()> {
-        fn typed<T: DeserializeOwned>(fields: Map<String, Value>) -> serde_json::Result<T> {
-            serde_json::from_value(fields.into())
-        }
-        if matches!(kind, Kind::Kubelet | Kind::Proxy) {
-            // Some tools give every document a `metadata`, which these programs would warn about at each start.
-            fields.remove("metadata");
-        }
-        match kind {
-            Kind::Init => self.init = typed(fields)?,
-            Kind::Cluster => self.cluster = typed(fields)?,
-            Kind::Join => self.join = typed(fields)?,
-            Kind::Reset => self.reset = typed(fields)?,
-            Kind::Upgrade => self.upgrade = typed(fields)?,
-            Kind::Kadm => self.kadm = typed(fields)?,
-            Kind::Kubelet => self.kubelet = fields,
-            Kind::Proxy => self.proxy = fields,
-        }
-        Ok(())
-    }
-
-    fn move_v1beta3_timeouts(&mut self) {
-        if let Some(timeout) = self.cluster.api_server.timeout_for_control_plane.take() {
-            self.init.timeouts.control_plane = timeout;
-        }
-        if let Some(timeout) = self.join.discovery.timeout.take() {
-            self.join.timeouts.discovery = Some(timeout);
-        }
-    }
-
-    /// To kubeadm an empty list of usages or groups means the default one.
-    fn fill_empty_token_lists(&mut self) {
-        for token in &mut self.init.bootstrap_tokens {
-            let default = BootstrapToken::default();
-            if token.usages.is_empty() {
-                token.usages = default.usages;
-            }
-            if token.groups.is_empty() {
-                token.groups = default.groups;
-            }
-        }
-    }
-
-    /// Whether the file or a flag gave a document of this kind.
-    pub fn has(&self, kind: Kind) -> bool {
-        self.places.contains_key(&kind)
-    }
-
-    /// Whether the file or a flag gave this field, be it right or wrong.
-    pub fn gave(&self, kind: Kind, path: &str) -> bool {
-        self.places.get(&kind).is_some_and(|places| places.given.contains_key(path))
-    }
-
-    /// A problem with a field, placed where the user gave it, or else at the section of the file that lacks it.
-    pub fn problem(&self, kind: Kind, path: &str, message: impl Into<String>) -> Problem {
-        let by_flag = matches!(self.places.get(&kind).and_then(|it| it.given.get(path)), Some(At::Flag(_)));
-        if let Some((_, (key, at))) = self.own_keys.iter().find(|(field, _)| path.starts_with(**field) && !by_flag) {
-            let message = self.own_keys.iter().fold(message.into(), |text: String, (field, (key, _))| {
-                if field.contains('.') { text.replace(field, key) } else { text }
-            });
-            return Problem::new(&self.file, *at, key, message);
-        }
-        let Some(places) = self.places.get(&kind) else { return Problem::new(&self.file, At::Nowhere, path, message) };
-        let path = places.written.get(path).map_or(path, String::as_str);
-        let sections = path.rmatch_indices('.').filter_map(|(end, _)| places.given.get(&path[..end]));
-        let at = places.given.get(path).into_iter().chain(sections.filter(|at| matches!(at, At::Line(_)))).next();
-        Problem::new(&self.file, at.copied().unwrap_or_default(), path, message)
     }
 }

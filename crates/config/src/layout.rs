@@ -6,7 +6,7 @@ pub const KUBERNETES_DIR: &str = "/etc/kubernetes";
 pub const MANIFEST_DIR: &str = "/etc/kubernetes/manifests";
 pub const PKI_DIR: &str = "/etc/kubernetes/pki";
 /// The files of a profile or an inventory that the API server reads.
-pub const SUPPLY_DIR: &str = "/etc/kubernetes/kadm";
+pub const EXTRA_FILES_DIR: &str = "/etc/kubernetes/kadm";
 /// Where RKE puts a cloud's settings, and where the providers' manifests look for them.
 pub const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 pub const CNI_DIR: &str = "/etc/cni/net.d";
@@ -37,13 +37,11 @@ pub const SYSCTL_FILE: &str = "/etc/sysctl.d/zz-kadm.conf";
 pub const STATE_DIR: &str = "/var/lib/kadm";
 pub const NODE_RECORD: &str = "/var/lib/kadm/node.json";
 pub const MACHINE_CHANGES: &str = "/var/lib/kadm/machine.json";
-pub const MASTER_LIST: &str = "/var/lib/kadm/masters.json";
+pub const ENDPOINT_LIST: &str = "/var/lib/kadm/masters.json";
 pub const KNOWN_GOOD_DIR: &str = "/var/lib/kadm/known-good";
 pub const STANDBY_DIR: &str = "/var/lib/kadm/standby";
 /// Where the pivot keeps the static manifests that it removes.
 pub const PARKED_DIR: &str = "/var/lib/kadm/parked";
-/// Where a new master's static pods wait for their turn to start.
-pub const DEFERRED_DIR: &str = "/var/lib/kadm/deferred";
 /// etcd's manifest, while its data is missing. It is on the manifests' disk, so that it can be moved in one step.
 pub const WITHHELD_ETCD: &str = "/etc/kubernetes/manifests/.etcd.yaml.withheld";
 pub const SNAPSHOT_DIR: &str = "/var/lib/kadm/snapshots";
@@ -83,7 +81,16 @@ pub const API_SERVER_NAME: &str = "kubernetes.default.svc";
 pub const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 /// RKE's label for the nodes that run etcd, which an inventory's nodes get too.
 pub const ETCD_LABEL: &str = "node-role.kubernetes.io/etcd";
-/// Marks the masters that run the self-hosted workloads. A kubelet cannot give itself a label under this prefix.
+/// Marks the control-plane nodes that run the self-hosted workloads. A kubelet cannot give itself a label under this
+/// prefix.
 pub const SELF_HOSTED_LABEL: &str = "node-restriction.kubernetes.io/kadm-self-hosted";
-/// Marks the masters that run the discovery service, which needs the agent's copy of the binary.
+/// Marks the control-plane nodes that run the discovery service, which needs the agent's copy of the binary.
 pub const DISCOVERY_LABEL: &str = "node-restriction.kubernetes.io/kadm-discovery";
+
+/// The kubelet passes over dotfiles, so a manifest that is being written is never started.
+pub const TEMPORARY_PREFIX: &str = ".kadm-";
+/// How many times longer than usual a starved machine is given.
+pub const STRETCH: u32 = 5;
+
+/// The pods' range of the built-in network, unless the user gives one.
+pub(crate) const DEFAULT_PODS: &str = "10.244.0.0/16";

@@ -14,10 +14,10 @@ use crate::{
         ClusterConfiguration, EnvVar, KadmConfiguration, KeyAlgorithm, LocalEtcd, NodeRegistration, PodNetwork,
         Profile, Taint, Timeouts,
     },
+    extra_files::ExtraFiles,
     layout,
     patch::Patches,
     release::{Gate, Release},
-    supplies::Supplies,
 };
 
 /// What all nodes share.
@@ -55,7 +55,7 @@ impl Cluster {
         }
     }
 
-    /// The settings of the etcd that the masters run, unless it is external.
+    /// The settings of the etcd that the control-plane nodes run, unless it is external.
     pub fn local_etcd(&self) -> Option<&LocalEtcd> {
         self.config.etcd.local.as_ref()
     }
@@ -77,7 +77,7 @@ impl Cluster {
         setting.is_some_and(|value| matches!(value.to_lowercase().as_str(), "false" | "f" | "0"))
     }
 
-    /// Whether workers reach the masters through their agents, for want of a shared endpoint.
+    /// Whether workers reach the control-plane nodes through their agents, for want of a shared endpoint.
     pub fn uses_local_proxy(&self) -> bool {
         self.kadm.agent && self.config.control_plane_endpoint.is_none()
     }
@@ -108,7 +108,7 @@ pub struct Node {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub kubelet_environment: BTreeMap<String, String>,
     #[serde(skip)]
-    pub supplies: Supplies,
+    pub extra_files: ExtraFiles,
 }
 
 /// What the machine was like when it became a node. It is kept, so that a later run from another shell changes nothing.
@@ -142,22 +142,23 @@ pub enum Runs {
     Both,
     ControlPlane,
     Etcd,
-    /// A first master that is to have no etcd. It runs a member until other nodes do, since they need it to join.
-    Founder,
+    /// A first control-plane node that is to have no etcd. It runs a member until other nodes do, since they need it to
+    /// join.
+    #[serde(rename = "founder")]
+    First,
 }
 
 /// A node that runs the control plane, or a part of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Master {
+pub struct ControlPlane {
     pub cluster: Cluster,
     pub node: Node,
-    /// The address and port that this master's API server advertises.
+    /// The address and port that this control-plane node's API server advertises.
     pub api: SocketAddr,
-    #[serde(default)]
     pub runs: Runs,
 }
 
-impl Master {
+impl ControlPlane {
     pub fn local_endpoint(&self) -> Endpoint {
         self.api.into()
     }

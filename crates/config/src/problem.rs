@@ -53,7 +53,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Every fault of an input, so that the user can mend them in one go.
+/// Every fault of an input, so that the user can repair them in one go.
 #[derive(Clone, Debug, Default, PartialEq, Eq, thiserror::Error)]
 #[error("{}", .0.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n"))]
 pub struct Problems(pub Vec<Problem>);

@@ -1,4 +1,5 @@
-//! The flags that Kubernetes' releases have removed, by their release notes. A program exits on a flag it does not know.
+//! The flags that Kubernetes' releases have removed, by their release notes. A program exits on a flag it does not
+//! know.
 
 use crate::{Component, Version};
 

@@ -3,17 +3,14 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::{
-    CgroupDriver, Cluster, CriSocket, Documents, Kind, KubeletConfig, Logins, Master, Node, Problem, Problems,
+    CgroupDriver, Cluster, ControlPlane, CriSocket, Documents, Kind, KubeletConfig, Logins, Node, Problem, Problems,
     ProxyConfig, Runs, Surroundings, Version, VersionRequest,
     documents::{ApiEndpoint, ClusterConfiguration, KadmConfiguration, LocalEtcd},
+    extra_files::ExtraFiles,
     patch::Patches,
     release::Release,
-    supplies::Supplies,
     validate,
 };
-
-/// The pods' range of the built-in network, unless the user gives one.
-pub(crate) const DEFAULT_PODS: &str = "10.244.0.0/16";
 
 /// What fills the fields that the user left out.
 #[derive(Clone, Debug, Default)]
@@ -29,9 +26,9 @@ pub struct Facts {
 
 impl Facts {
     /// Those that a node was built with. They stand, whatever its machine says by now.
-    pub fn as_built(cluster: &Cluster, node: &Node, master: Option<&Master>) -> Self {
+    pub fn as_built(cluster: &Cluster, node: &Node, control_plane: Option<&ControlPlane>) -> Self {
         Self {
-            addresses: master.map(|master| master.api.ip()).into_iter().collect(),
+            addresses: control_plane.map(|control_plane| control_plane.api.ip()).into_iter().collect(),
             cri_sockets: vec![node.cri_socket.clone()],
             kubelet_version: Some(cluster.version.clone()),
             cgroup_driver: cluster.kubelet.cgroup_driver(),
@@ -41,8 +38,8 @@ impl Facts {
 }
 
 impl Documents {
-    /// The first master, and warnings about it.
-    pub fn master(&self, facts: &Facts, patches: Patches) -> Result<(Master, Vec<Problem>), Problems> {
+    /// The first control-plane node, and warnings about it.
+    pub fn control_plane(&self, facts: &Facts, patches: Patches) -> Result<(ControlPlane, Vec<Problem>), Problems> {
         let api = self.api_address(Kind::Init, "localAPIEndpoint", &self.init.local_api_endpoint, &self.cluster, facts);
         let (version, node) = (self.version(facts), self.node(Kind::Init, facts, patches));
         let (version, node, api) = match (version, node, api) {
@@ -53,13 +50,14 @@ impl Documents {
         };
         let cluster = self.cluster_at(version, api.ip(), facts);
         let founds = self.runs() == Runs::ControlPlane && cluster.local_etcd().is_some();
-        let master = Master { cluster, node, api, runs: if founds { Runs::Founder } else { self.runs() } };
-        let report = validate::master(self, &master);
+        let control_plane = ControlPlane { cluster, node, api, runs: if founds { Runs::First } else { self.runs() } };
+        let report = validate::control_plane(self, &control_plane);
         let mut warnings = report.warnings;
         warnings.extend(
-            Release::caveat(&master.cluster.version).map(|text| self.problem(Kind::Cluster, "kubernetesVersion", text)),
+            Release::caveat(&control_plane.cluster.version)
+                .map(|text| self.problem(Kind::Cluster, "kubernetesVersion", text)),
         );
-        Problems(report.errors).or((master, warnings))
+        Problems(report.errors).or((control_plane, warnings))
     }
 
     /// What this node runs, if it is more than a worker.
@@ -78,7 +76,7 @@ impl Documents {
             crate::hardened::add_to(&mut config);
         }
         if self.kadm.pod_network.is_some() && config.networking.pod_subnet.is_none() {
-            config.networking.pod_subnet = DEFAULT_PODS.parse().ok();
+            config.networking.pod_subnet = crate::layout::DEFAULT_PODS.parse().ok();
         }
         Cluster {
             version,
@@ -147,7 +145,7 @@ impl Documents {
             surroundings: facts.surroundings.clone(),
             annotations: placed.annotations,
             kubelet_environment: placed.kubelet_environment,
-            supplies: Supplies { logins: Logins::of(&self.kadm.registries), files: placed.files },
+            extra_files: ExtraFiles { logins: Logins::of(&self.kadm.registries), files: placed.files },
         })
     }
 
@@ -167,7 +165,7 @@ impl Documents {
         }
     }
 
-    /// The address that a master advertises: the given one, or the default route's in the Services' family.
+    /// The address that a control-plane node advertises: the given one, or the default route's in the Services' family.
     pub fn api_address(
         &self,
         kind: Kind,
@@ -179,7 +177,7 @@ impl Documents {
         let registration = if kind == Kind::Join { &self.join.node_registration } else { &self.init.node_registration };
         let ipv4 = endpoint.advertise_address.unwrap_or(cluster.networking.service_subnet.primary.addr()).is_ipv4();
         let node_ips = registration.kubelet_extra_args.get("node-ip").unwrap_or_default().split(',');
-        // Only a self-hosted master must advertise its node's address; otherwise kubeadm's choice holds.
+        // Only a self-hosted control-plane node must advertise its node's address; otherwise kubeadm's choice holds.
         let node_ips = node_ips.filter_map(|text| text.trim().parse().ok()).filter(|_| self.kadm.self_host);
         let mut candidates =
             endpoint.advertise_address.into_iter().chain(node_ips).chain(facts.addresses.iter().copied());

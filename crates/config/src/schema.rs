@@ -32,8 +32,8 @@ fn describe(shape: &Shape, version: ApiVersion) -> Value {
         Shape::Bool => json!({"type": ["boolean", "null"]}),
         Shape::Integer { max, .. } => json!({"type": ["integer", "null"], "minimum": 0, "maximum": max}),
         Shape::Any => json!({}),
-        Shape::Arguments if version == ApiVersion::V1beta3 => describe(&Shape::Map(Box::new(Shape::Text)), version),
-        Shape::Arguments => describe(&<Vec<Argument>>::shape(), version),
+        Shape::Arguments(_) if version == ApiVersion::V1beta3 => describe(&Shape::Map(Box::new(Shape::Text)), version),
+        Shape::Arguments(_) => describe(&<Vec<Argument>>::shape(), version),
         Shape::List(item) => json!({"type": ["array", "null"], "items": describe(item, version)}),
         Shape::Map(value) => json!({"type": ["object", "null"], "additionalProperties": describe(value, version)}),
         Shape::Section(fields) => {

@@ -43,7 +43,7 @@ pub enum Shape {
     /// Anything, passed on as it is.
     Any,
     /// A map in v1beta3, and a list of names and values in v1beta4.
-    Arguments,
+    Arguments(Box<Shape>),
     List(Box<Shape>),
     Map(Box<Shape>),
     Section(Vec<Field>),
@@ -135,7 +135,7 @@ impl Findings {
         self.note(path, tree.at);
         match (shape, &tree.content) {
             (Shape::Any, _) => Some(tree.to_json()),
-            (Shape::Arguments, _) => self.arguments(tree, path, version),
+            (Shape::Arguments(list), _) => self.arguments(tree, list, path, version),
             (Shape::Text, Content::Scalar { text, .. }) => Some(text.as_str().into()),
             (Shape::Parsed(parse), Content::Scalar { text, .. }) => match parse(text) {
                 Ok(()) => Some(text.as_str().into()),
@@ -239,11 +239,9 @@ impl Findings {
         complete.then(|| clean.into())
     }
 
-    fn arguments(&mut self, tree: &Tree, path: &str, version: ApiVersion) -> Option<Value> {
+    fn arguments(&mut self, tree: &Tree, list: &Shape, path: &str, version: ApiVersion) -> Option<Value> {
         match (version, &tree.content) {
-            (ApiVersion::V1beta4, Content::List(_)) => {
-                self.check(tree, &<Vec<crate::documents::Argument>>::shape(), path, version)
-            }
+            (ApiVersion::V1beta4, Content::List(_)) => self.check(tree, list, path, version),
             (_, Content::Map(entries)) if version == ApiVersion::V1beta3 || is_from_flag(tree) => {
                 let mut sorted: Vec<_> = entries.iter().collect();
                 sorted.sort_by_key(|entry| &entry.key);

@@ -1,28 +1,27 @@
 //! Who may do what: the administrators, and nodes that are joining.
 
-use kadm_cluster::{Api, Locator};
 use kadm_components::{
     certificates::{ADMINS, KUBELET_CLIENT},
     rbac::{binding, grant, group, rule, user},
 };
-use kadm_config::{Cluster, Master, TokenGroup, layout, release::Release};
-use kadm_engine::{Plan, Result, Run, connect};
+use kadm_config::{Cluster, TokenGroup, release::Release};
+use kadm_plan::{Client, Locator, Observed, Plan, Progress, Result, Step, Wait, plan};
+use kadm_state::NodeSpec;
 use serde_json::Value;
 
-/// A client with `admin.conf`. On a new cluster its group is given its rights first, with `super-admin.conf`.
-pub async fn administrator(run: &Run, master: &Master) -> Result<Api> {
+/// Gives the group of `admin.conf` its rights. On a new cluster only `super-admin.conf` can.
+pub fn administrators(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let admins = binding(None, ADMINS, "cluster-admin", &[group(ADMINS)]);
-    let api = connect::or_absent(run, connect::local(&run.files, master, layout::ADMIN_CONF)).await?;
-    match api.get::<Value>(&Locator::of(&admins).path()).await {
-        Err(error) if error.code() == Some(403) => {
-            let root = connect::local(&run.files, master, layout::SUPER_ADMIN_CONF)?;
-            run.replacing().apply_to(&root, Plan::objects([admins.clone()])).await?;
-            let granted = async || Ok(kadm_engine::Progress::of(api.get::<Value>(&Locator::of(&admins).path()).await));
-            run.wait("the administrators' rights", master.node.timeouts.api_call.0, granted).await?;
-            Ok(if run.dry_run { root } else { api })
+    let (locator, step) = (Locator::of(&admins), Plan::objects([admins]));
+    match seen.get::<Value>(&locator) {
+        Err(error) if error.is_forbidden() => {
+            let is_granted = move |seen: &Observed| Ok(Progress::of(seen.get::<Value>(&locator)));
+            Ok(plan![
+                Step::As(Client::SuperAdmin, step),
+                Wait::new("the administrators' rights", spec.node().timeouts.api_call.0, is_granted)
+            ])
         }
-        Err(error) => Err(error.into()),
-        Ok(_) => run.keeping().apply_to(&api, Plan::objects([admins])).await.map(|_| api),
+        found => Ok(found?.is_none().then_some(step).into()),
     }
 }
 

@@ -1,31 +1,32 @@
 //! What the cluster publishes about itself: the `cluster-info` ConfigMap and the `clusterinfo` Secret.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
-use jiff::Timestamp;
-use kadm_cluster::{Api, Locator, Patch};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kadm_config::{
-    Endpoint,
+    Endpoint, Token,
     kubeconfig::{Kubeconfig, Source},
 };
-use kadm_engine::{Plan, Result, Run, Step};
 use kadm_pki::Bundle;
+use kadm_plan::{Locator, Metadata, Observed, Plan, Result, Selection, Step};
+use kadm_state::stored;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{jws, secret, secret_data, tokens};
+use crate::{
+    jws,
+    secrets::{entry, secret},
+    tokens::issued,
+};
 
-pub(crate) const SIGNATURE_PREFIX: &str = "jws-kubeconfig-";
+pub const SIGNATURE_PREFIX: &str = "jws-kubeconfig-";
 
-pub(crate) fn config_map() -> Locator {
-    Locator::new("v1", "ConfigMap", Some("kube-public"), "cluster-info")
+pub fn config_map() -> Locator {
+    Selection::of::<ConfigMap>().within("kube-public").named("cluster-info")
 }
 
-pub(crate) fn discovery_secret() -> Locator {
-    Locator::system("Secret", "clusterinfo")
-}
-
-pub async fn exists(api: &Api) -> Result<bool> {
-    Ok(api.get::<Value>(&config_map().path()).await?.is_some())
+pub fn discovery_secret() -> Locator {
+    Locator::system::<Secret>("clusterinfo")
 }
 
 /// Both objects, without what depends on the tokens.
@@ -43,19 +44,19 @@ pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
     ]
 }
 
-/// Brings the signatures and the token map in line with the tokens that exist.
-pub async fn follow_tokens(run: &Run, api: &Api, now: Timestamp) -> Result<()> {
-    run.converge(api, async || plan(api, None, now).await).await.map(drop)
+/// Brings the signatures and the token map in line with the tokens that exist by then.
+pub fn follow_tokens() -> Step {
+    Step::later(|seen| plan(seen, None))
 }
 
-/// The masters that joiners are sent to, and those that they may have been sent to before.
+/// The control-plane nodes that joiners are sent to, and those that they may have been sent to before.
 pub(crate) struct Servers {
     pub living: Vec<SocketAddr>,
     pub former: Vec<SocketAddr>,
 }
 
 impl Servers {
-    /// `cluster-info`'s kubeconfig, moved off a master that is down. A server that an operator put there stays.
+    /// `cluster-info`'s kubeconfig, moved off a control-plane node that is down. A server that an operator put there stays.
     fn moved(&self, kubeconfig: &str) -> Option<String> {
         let config = Kubeconfig::parse("cluster-info", kubeconfig.as_bytes()).ok()?;
         let is_among = |list: &[SocketAddr]| list.iter().any(|it| Endpoint::from(*it).url() == config.server);
@@ -66,43 +67,84 @@ impl Servers {
 }
 
 /// The patches that both objects need. A version in each keeps two writers from dropping each other's token.
-pub(crate) async fn plan(api: &Api, servers: Option<&Servers>, now: Timestamp) -> Result<Plan> {
-    let published =
-        (api.get::<Value>(&config_map().path()).await?, api.get::<Value>(&discovery_secret().path()).await?);
-    let live: Vec<_> = tokens::list(api).await?.into_iter().filter(|token| token.is_live(now)).collect();
-    let mut plan = Plan::default();
-    let mut patch = |locator, object: &Value, data: Value| {
-        if data.as_object().into_iter().flatten().any(|(key, value)| object["data"][key] != *value) {
-            let patch = json!({"metadata": {"resourceVersion": object["metadata"]["resourceVersion"]}, "data": data});
-            plan.push(Step::Patched(locator, Patch::Merge, patch));
-        }
-    };
-    if let Some(info) = &published.0 {
-        let current = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+pub(crate) fn plan(seen: &Observed, servers: Option<&Servers>) -> Result<Plan> {
+    let (info, existing, all) =
+        (seen.get::<ConfigMap>(&config_map()), seen.get::<Secret>(&discovery_secret()), issued::list(seen));
+    let (live, mut plan) =
+        (all?.into_iter().filter(|token| token.is_live(seen.now)).collect::<Vec<_>>(), Plan::default());
+    if let Some(info) = info? {
+        let current = stored::entry(&info, "kubeconfig");
         let kubeconfig = servers.and_then(|servers| servers.moved(current)).unwrap_or(current.into());
-        let keys = info["data"].as_object().into_iter().flat_map(|data| data.keys());
-        let old = keys.filter(|key| key.starts_with(SIGNATURE_PREFIX)).map(|key| (key.clone(), Value::Null));
-        let signers = live.iter().filter(|token| token.signs()).map(|issued| &issued.token);
-        let new = signers
-            .map(|token| (format!("{SIGNATURE_PREFIX}{}", token.id()), jws::detached(token, &kubeconfig).into()));
-        patch(config_map(), info, old.chain(new).chain([("kubeconfig".into(), kubeconfig.as_str().into())]).collect());
+        let old = info
+            .data
+            .iter()
+            .flat_map(|data| data.keys())
+            .filter(|key| key.starts_with(SIGNATURE_PREFIX))
+            .map(|key| (key.clone(), None));
+        let sign =
+            |token: &Token| (format!("{SIGNATURE_PREFIX}{}", token.id()), Some(jws::detached(token, &kubeconfig)));
+        let new = live.iter().filter(|token| token.signs()).map(|issued| sign(&issued.token));
+        let data: BTreeMap<_, _> = old.chain(new).chain([("kubeconfig".into(), Some(kubeconfig.clone()))]).collect();
+        let differs = data.iter().any(|(key, value)| value.as_deref() != Some(stored::entry(&info, key)));
+        plan.push(differs.then(|| Step::merge(config_map(), info.unless_changed(json!({"data": data})))));
     }
-    if let Some(existing) = &published.1 {
-        let workers = live.iter().filter(|token| token.joins_workers());
-        let map: Value = workers.map(|issued| (issued.token.id().as_str(), issued.token.secret())).collect();
+    if let Some(existing) = existing? {
+        let map: Value = live
+            .iter()
+            .filter(|token| token.joins_workers())
+            .map(|it| (it.token.id().as_str(), it.token.secret()))
+            .collect();
         let urls = servers.map(|it| it.living.iter().map(|address| Endpoint::from(*address).url()).collect::<Value>());
         let entries = [("token-map.json", map)].into_iter().chain(urls.map(|urls| ("endpoint-list.json", urls)));
-        let data = secret("", "", entries.map(|(key, json)| (key, json.to_string().into())))["data"].take();
-        patch(discovery_secret(), existing, data);
+        let entries: Vec<_> = entries.map(|(key, json)| (key, json.to_string().into_bytes())).collect();
+        let differs = entries.iter().any(|(key, bytes)| entry(&existing, key) != bytes);
+        plan.push(differs.then(|| {
+            Step::merge(discovery_secret(), existing.unless_changed(json!({"data": secret("", "", entries)["data"]})))
+        }));
     }
     Ok(plan)
 }
 
+fn urls(secret: &Secret) -> Vec<String> {
+    serde_json::from_slice(entry(secret, "endpoint-list.json")).unwrap_or_default()
+}
+
 /// The endpoints that a joiner should try. A cluster that kubeadm built lists none.
-pub async fn endpoints(api: &Api) -> Result<Vec<Endpoint>> {
-    let secret = api.get::<Value>(&discovery_secret().path()).await?.unwrap_or_default();
-    let urls = secret_data(&secret)
-        .get("endpoint-list.json")
-        .and_then(|json| serde_json::from_slice::<Vec<String>>(json).ok());
-    Ok(urls.unwrap_or_default().iter().filter_map(|url| Endpoint::from_url(url).ok()).collect())
+pub fn endpoints(seen: &Observed) -> Result<Vec<Endpoint>> {
+    Ok(urls(&seen.get(&discovery_secret())?.unwrap_or_default())
+        .iter()
+        .filter_map(|url| Endpoint::from_url(url).ok())
+        .collect())
+}
+
+/// What the discovery service signs.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    pub certificate_authorities: Vec<String>,
+    pub endpoints: Vec<String>,
+}
+
+impl Answer {
+    /// The signed answer for each token's id.
+    pub fn each(secret: &Secret) -> BTreeMap<String, String> {
+        let answer = Self {
+            certificate_authorities: vec![String::from_utf8_lossy(entry(secret, "ca.pem")).into_owned()],
+            endpoints: urls(secret),
+        };
+        let (map, text) = (
+            serde_json::from_slice::<BTreeMap<String, String>>(entry(secret, "token-map.json")),
+            json!(answer).to_string(),
+        );
+        let tokens = map
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|(id, secret)| format!("{id}.{secret}").parse::<Token>().ok());
+        tokens.map(|token| (token.id().to_string(), jws::whole(&token, &text))).collect()
+    }
+
+    /// The answer in `body`, if it was signed with this token.
+    pub fn verified(token: &Token, body: &[u8]) -> Option<Self> {
+        serde_json::from_str(&jws::open(token, body)?).ok()
+    }
 }

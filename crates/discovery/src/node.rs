@@ -1,36 +1,37 @@
-//! This machine's Node object.
+//! This machine's Node object, and the removal of others.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use kadm_cluster::{
-    Api, Locator, Patch,
-    nodes::{internal_addresses, ready_status},
+use k8s_openapi::api::core::v1 as core;
+use kadm_config::{Cluster, ControlPlane, DnsName, Node, documents::Taint, layout, release::Gate};
+use kadm_plan::{
+    Client, Error, Locator, Metadata, Observed, Plan, Progress, Result, Selection, Step, Wait,
+    cause::FailureDetector,
+    nodes::{internal_addresses, readiness},
+    plan,
+    systemd::{KUBELET, Verb},
 };
-use kadm_config::{Cluster, Master, Node, documents::Taint, layout, release::Gate};
-use kadm_engine::{Error, Progress, Result, Run, Step};
-use kadm_host::systemd::{self, KUBELET, Verb};
+use kadm_state::NodeSpec;
 use serde_json::{Value, json};
 
-pub const MASTER_LABELS: [&str; 2] =
+pub const CONTROL_PLANE_LABELS: [&str; 2] =
     [layout::CONTROL_PLANE_LABEL, "node.kubernetes.io/exclude-from-external-load-balancers"];
 /// A kubelet that has run this long without a Node will not make one: it registers only as it starts.
 const REGISTRATION_WINDOW: Duration = Duration::from_secs(30);
 
 /// Waits until the kubelet has registered the node and reports on it.
-pub async fn wait_until_registered(run: &Run, api: &Api, node: &Node) -> Result<()> {
-    let locator = Locator::node(&node.name);
-    let long_ago = |started: jiff::Timestamp| started + REGISTRATION_WINDOW < kadm_host::now();
-    if api.get::<Value>(&locator.path()).await?.is_none()
-        && !api.is_absent()
-        && systemd::unit(KUBELET).await?.started.is_some_and(long_ago)
-    {
-        run.apply(Step::Service(Verb::Restart, KUBELET)).await?;
-    }
-    run.watch("the node to register", node.timeouts.kubelet.0, api, &locator.selection(), |nodes| {
-        let reporting = nodes.iter().any(|node| matches!(ready_status(node), Some("True" | "False")));
-        Progress::when(reporting, "the kubelet has not reported; see `journalctl -u kubelet`")
-    })
-    .await
+pub fn registered(node: &Node, seen: &Observed) -> Result<Plan> {
+    let (locator, started) = (Locator::node(&node.name), seen.unit(KUBELET)?.started);
+    let is_missed =
+        started.is_some_and(|at| at + REGISTRATION_WINDOW < seen.now) && seen.get::<core::Node>(&locator)?.is_none();
+    let watched = locator.selection();
+    let reports = move |seen: &Observed| {
+        let has_reported = seen.get(&locator)?.as_ref().and_then(readiness).is_some();
+        Ok(Progress::when(has_reported, "the kubelet has not reported; see `journalctl -u kubelet`"))
+    };
+    let detector = FailureDetector::of_kubelet(started.filter(|_| !is_missed).unwrap_or(seen.now));
+    let wait = Wait::new("the node to register", node.timeouts.kubelet.0, reports).watching(watched).guarded(&detector);
+    Ok(plan![is_missed.then_some(Step::Service(Verb::Restart, KUBELET)), wait])
 }
 
 /// The node's own, and the runtime's socket in the releases where kubeadm looks for it there.
@@ -42,14 +43,17 @@ pub fn annotations(cluster: &Cluster, node: &Node) -> std::collections::BTreeMap
     annotations
 }
 
-pub async fn annotate(run: &Run, api: &Api, cluster: &Cluster, node: &Node) -> Result<()> {
-    let annotations = annotations(cluster, node);
+pub fn annotate(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let (annotations, locator) = (annotations(spec.cluster(), spec.node()), Locator::node(&spec.node().name));
     if annotations.is_empty() {
-        return Ok(());
+        return Ok(Plan::default());
     }
-    wait_until_registered(run, api, node).await?;
-    let patch = json!({"metadata": {"annotations": annotations}});
-    run.apply_to(api, Step::Patched(Locator::node(&node.name), Patch::Merge, patch)).await.map(drop)
+    let patch = Step::later(move |seen| {
+        let node = seen.get::<core::Node>(&locator)?.unwrap_or_default();
+        let differs = annotations.iter().any(|(key, value)| node.annotation(key) != Some(value));
+        Ok(differs.then(|| Step::merge(locator.clone(), json!({"metadata": {"annotations": annotations}}))).into())
+    });
+    Ok(registered(spec.node(), seen)?.then(patch))
 }
 
 /// The labels of the kubelet's `--node-labels`, if it has that flag.
@@ -58,40 +62,42 @@ pub fn own_labels(node: &Node) -> Option<impl Iterator<Item = (&str, &str)>> {
     Some(list.split(',').filter_map(|it| it.split_once('=')).map(|(key, value)| (key.trim(), value.trim())))
 }
 
-/// Has those labels follow the flag. The kubelet itself sets them only when it registers.
-pub async fn relabel(run: &Run, api: &Api, old: &Node, new: &Node) -> Result<()> {
-    let gone = own_labels(old).into_iter().flatten().map(|(key, _)| (key, Value::Null));
-    let labels: Value =
-        gone.chain(own_labels(new).into_iter().flatten().map(|(key, value)| (key, value.into()))).collect();
-    let patch = json!({"metadata": {"labels": labels}});
-    run.apply_to(api, Step::Patched(Locator::node(&new.name), Patch::Merge, patch)).await.map(drop)
+/// Gives a control-plane node its labels and taints. On a finished node that has its label, a taint that was removed
+/// stays so.
+pub fn mark(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(control_plane) = spec.control_plane().filter(|_| spec.existing().is_none()) else {
+        return Ok(Plan::default());
+    };
+    Ok(registered(&control_plane.node, seen)?.then(marks(control_plane, Vec::new(), spec.keeps_edits(seen))))
 }
 
-/// Gives a master its labels and taints. On a finished node that has its label, a taint that was removed stays so.
-pub async fn mark(run: &Run, api: &Api, master: &Master) -> Result<()> {
-    mark_instead(run, api, master, &[]).await
-}
-
-/// The same, and takes off those of the `former` taints that it is not to have any more.
-pub async fn mark_instead(run: &Run, api: &Api, master: &Master, former: &[Taint]) -> Result<()> {
-    wait_until_registered(run, api, &master.node).await?;
-    let locator = Locator::node(&master.node.name);
-    run.wait("the node's labels and taints", master.node.timeouts.api_call.0, async || {
-        let node = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
-        if run.keep_existing && !node["metadata"]["labels"][layout::CONTROL_PLANE_LABEL].is_null() {
-            return Ok(Progress::Done);
-        }
-        match run.apply_to(api, Step::Patched(locator.clone(), Patch::Merge, marks(master, former, &node))).await {
-            Err(error) if error.0.is_conflict => Ok(Progress::Pending(error.to_string())),
-            outcome => outcome.map(|_| Progress::Done),
-        }
-    })
-    .await?;
-    if run.dry_run && !run.keep_existing {
-        let node = api.get::<Value>(&locator.path()).await?.unwrap_or_default();
-        run.apply_to(api, Step::Patched(locator, Patch::Merge, marks(master, former, &node))).await?;
+/// Has the Node follow the settings that have changed. The kubelet itself sets its labels only when it registers.
+pub fn follow(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(old) = spec.existing().map(|it| &it.record) else { return Ok(Plan::default()) };
+    let (mut plan, new) = (Plan::default(), spec.node());
+    if let Some((old, new)) =
+        old.control_plane().zip(spec.control_plane()).filter(|(old, new)| old.control_plane.taints() != new.taints())
+    {
+        plan.push(marks(new, old.control_plane.taints(), false));
     }
-    Ok(())
+    if old.node().registration.kubelet_extra_args != new.registration.kubelet_extra_args {
+        let (gone, node) = (
+            own_labels(old.node()).into_iter().flatten().map(|(key, _)| (key, None)),
+            seen.get::<core::Node>(&Locator::node(&new.name))?.unwrap_or_default(),
+        );
+        let mut labels: BTreeMap<_, _> =
+            gone.chain(own_labels(new).into_iter().flatten().map(|(key, value)| (key, Some(value)))).collect();
+        labels.retain(|key, value| node.label(key) != *value);
+        plan.push(
+            (!labels.is_empty())
+                .then(|| Step::merge(Locator::node(&new.name), json!({"metadata": {"labels": labels}}))),
+        );
+    }
+    Ok(plan.then((old.node().annotations != new.annotations).then(|| annotate(spec, seen)).transpose()?))
+}
+
+fn taints_of(node: &core::Node) -> Vec<Value> {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).map(|it| json!(it)).collect()
 }
 
 /// A Node has one taint for each key and effect.
@@ -100,8 +106,9 @@ fn is_in_place_of(taint: &Taint, present: &Value) -> bool {
 }
 
 /// The words for `kubectl taint` that take a Node from the `former` taints to the `wanted` ones.
-pub fn taint_changes(node: &Value, former: &[Taint], wanted: &[Taint]) -> Vec<String> {
-    let present = |taint: &Taint| node["spec"]["taints"].as_array()?.iter().find(|it| is_in_place_of(taint, it));
+pub fn taint_changes(node: &core::Node, former: &[Taint], wanted: &[Taint]) -> Vec<String> {
+    let taints = taints_of(node);
+    let present = |taint: &Taint| taints.iter().find(|it| is_in_place_of(taint, it));
     let gone =
         former.iter().filter(|old| present(old).is_some() && !wanted.iter().any(|it| is_in_place_of(it, &json!(old))));
     let has = |taint: &Taint| {
@@ -114,32 +121,52 @@ pub fn taint_changes(node: &Value, former: &[Taint], wanted: &[Taint]) -> Vec<St
 }
 
 /// Taints are replaced as a whole, so the patch holds those that others have set, and the version that it saw.
-fn marks(master: &Master, former: &[Taint], node: &Value) -> Value {
-    let mut taints = node["spec"]["taints"].as_array().cloned().unwrap_or_default();
-    taints.retain(|taint| !former.iter().any(|it| is_in_place_of(it, taint)));
-    for wanted in master.taints() {
-        match taints.iter_mut().find(|taint| is_in_place_of(&wanted, taint)) {
-            Some(existing) => *existing = json!(wanted),
-            None => taints.push(json!(wanted)),
+fn marks(control_plane: &ControlPlane, former: Vec<Taint>, keeps_edits: bool) -> Step {
+    let (locator, wanted) = (Locator::node(&control_plane.node.name), control_plane.taints());
+    Step::later(move |seen| {
+        let node = seen.get::<core::Node>(&locator)?.unwrap_or_default();
+        let mut taints = taints_of(&node);
+        taints.retain(|taint| {
+            !former.iter().any(|it| is_in_place_of(it, taint)) || wanted.iter().any(|it| is_in_place_of(it, taint))
+        });
+        for wanted in &wanted {
+            match taints.iter_mut().find(|taint| is_in_place_of(wanted, taint)) {
+                Some(existing) => *existing = json!(wanted),
+                None => taints.push(json!(wanted)),
+            }
         }
-    }
-    let labels: Value = MASTER_LABELS.into_iter().map(|label| (label, "")).collect();
-    json!({"metadata": {"labels": labels, "resourceVersion": node["metadata"]["resourceVersion"]}, "spec": {"taints": taints}})
+        let is_marked =
+            taints == taints_of(&node) && CONTROL_PLANE_LABELS.iter().all(|label| node.label(label).is_some());
+        let labels: Value = CONTROL_PLANE_LABELS.into_iter().map(|label| (label, "")).collect();
+        let patch = node.unless_changed(json!({"metadata": {"labels": labels}, "spec": {"taints": taints}}));
+        Ok((!(is_marked || keeps_edits && node.label(layout::CONTROL_PLANE_LABEL).is_some()))
+            .then(|| Step::merge(locator.clone(), patch))
+            .into())
+    })
 }
 
 /// Refuses a name that a living node on another machine has.
-pub async fn check_name(api: &Api, node: &Node) -> Result<()> {
-    let existing = match api.get::<Value>(&Locator::node(&node.name).path()).await {
-        Ok(Some(existing)) => existing,
-        Ok(None) => return Ok(()),
-        Err(error) if error.code() == Some(403) => return Ok(()),
-        Err(error) => return Err(error.into()),
+pub fn check_name(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let name = &spec.node().name;
+    let existing = match spec.invitation().map(|_| seen.get_as::<core::Node>(Client::Joiner, &Locator::node(name))) {
+        Some(Ok(Some(existing))) => existing,
+        Some(Err(error)) if !error.is_forbidden() => return Err(error),
+        _ => return Ok(Plan::default()),
     };
     let addresses = internal_addresses(&existing);
-    let is_this_machine = kadm_host::network::addresses().iter().any(|own| addresses.contains(own));
-    if ready_status(&existing).is_none_or(|status| status == "Unknown") || is_this_machine {
-        return Ok(());
+    if readiness(&existing).is_none() || seen.addresses()?.iter().any(|own| addresses.contains(own)) {
+        return Ok(Plan::default());
     }
-    Err(Error::input(format!("the node name {} is in use by the machine at {addresses:?}", node.name))
-        .remedy(format!("give another with --node-name, or remove that node with `kubectl delete node {}`", node.name)))
+    Err(Error::input(format!("the node name {name} is in use by the machine at {addresses:?}"))
+        .remedy(format!("give another with --node-name, or remove that node with `kubectl delete node {name}`")))
+}
+
+/// Deletes a Node, and at once its pods in `kube-system`, which a replacement of the same name would take for its own.
+pub fn forget(name: &DnsName) -> Plan {
+    let own = Selection::system::<core::Pod>().with_field("spec.nodeName", name);
+    let dead = |pod: &core::Pod| Step::NoDeadPod(Locator::system::<core::Pod>(pod.name()));
+    plan![
+        Step::NoObject(Locator::node(name)),
+        Step::later(move |seen| Ok(seen.all(own.clone())?.iter().map(dead).collect()))
+    ]
 }

@@ -1,12 +1,14 @@
 //! The logins for private registries, in a Secret that nodes and joiners may read.
 
-use kadm_cluster::{Api, Locator};
+use k8s_openapi::api::core::v1::Secret;
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::Logins;
-use kadm_engine::{Plan, Result};
-use serde_json::Value;
+use kadm_plan::{Client, Locator, Observed, Plan, Result};
 
-use crate::{access::joiners, secret, secret_data};
+use crate::{
+    access::joiners,
+    secrets::{entry, secret},
+};
 
 const NAME: &str = "kadm-registries";
 const KEY: &str = ".dockerconfigjson";
@@ -18,12 +20,10 @@ pub fn upload(logins: &Logins) -> Plan {
     Plan::objects(access.into_iter().chain([logins]))
 }
 
-pub async fn download(api: &Api) -> Result<Logins> {
-    match api.get::<Value>(&Locator::system("Secret", NAME).path()).await {
+pub fn download(seen: &Observed, client: Client) -> Result<Logins> {
+    match seen.get_as(client, &Locator::system::<Secret>(NAME)) {
         // Only a cluster that has the Secret grants the right to read it.
-        Err(error) if error.code() == Some(403) => Ok(Logins::default()),
-        found => {
-            Ok(secret_data(&found?.unwrap_or_default()).get(KEY).map(|file| Logins::parse(file)).unwrap_or_default())
-        }
+        Err(error) if error.is_forbidden() => Ok(Logins::default()),
+        found => Ok(Logins::parse(entry(&found?.unwrap_or_default(), KEY))),
     }
 }

@@ -1,30 +1,27 @@
-//! What the masters do for every Node: the table of routes, and the labels that a kubelet may not give itself.
+//! What the control-plane nodes do for every Node: the table of routes, and the labels that a kubelet may not give
+//! itself.
 
-use std::{collections::BTreeMap, ops::ControlFlow};
+use std::collections::BTreeMap;
 
-use kadm_cluster::{Api, Locator, Patch};
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::{Cluster, documents::NodeLabels, layout};
-use kadm_engine::{
-    Plan, Result, Run, Step,
+use kadm_plan::{
+    Locator, Metadata, Observed, Plan, Result, Step,
+    nodes::{self, Node},
+    section,
+};
+use kadm_state::{
+    NodeSpec,
     routes::{CONFIG_MAP, RouteTable},
 };
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
-const NODES: &str = "/api/v1/nodes";
-
-pub fn is_needed(cluster: &Cluster) -> bool {
-    cluster.has_builtin_network() || !cluster.kadm.node_labels.is_empty()
-}
-
-/// Makes the table of routes, unless it exists or the cluster has no use for it.
-pub async fn publish(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
+/// The table of routes, unless the cluster has no use for it.
+pub(crate) fn objects(cluster: &Cluster) -> Vec<Value> {
     let read = rule("", &["configmaps"], &[CONFIG_MAP], &["get", "list", "watch"]);
     let access = grant(Some("kube-system"), "kadm:routes", &[read], &[group("system:nodes")]);
-    let objects =
-        [RouteTable::default().config_map()].into_iter().chain(access).filter(|_| cluster.has_builtin_network());
-    run.keeping().apply_to(api, Plan::objects(objects)).await.map(drop)
+
+    [RouteTable::default().config_map()].into_iter().chain(access).filter(|_| cluster.has_builtin_network()).collect()
 }
 
 type Wanted<'a> = BTreeMap<&'a str, BTreeMap<&'a str, Option<&'a str>>>;
@@ -40,74 +37,53 @@ fn wanted(groups: &[NodeLabels]) -> Wanted<'_> {
     wanted
 }
 
-/// For each Node, the wanted labels whose present value is `replaceable`.
-fn lacking(wanted: &Wanted<'_>, nodes: &[&Value], replaceable: fn(&Value) -> bool) -> Vec<(String, Value)> {
-    let of_node = |node: &&Value| {
-        let (name, present) = (node["metadata"]["name"].as_str()?, &node["metadata"]["labels"]);
-        let labels = wanted
-            .get(name)?
+/// Labels by Node. A label without a value is to go.
+pub type Labels = BTreeMap<String, BTreeMap<String, Option<String>>>;
+
+fn differing<'a>(wanted: &Wanted<'_>, nodes: impl IntoIterator<Item = &'a Node>, replaces: bool) -> Labels {
+    let of_node = |node: &Node| {
+        let own = wanted
+            .get(node.name())?
             .iter()
-            .filter(|(key, value)| present[**key].as_str() != **value && replaceable(&present[**key]));
-        let labels: BTreeMap<_, _> = labels.collect();
-        (!labels.is_empty()).then(|| (name.to_owned(), json!(labels)))
+            .filter(|(key, value)| node.label(key) != **value && (replaces || node.label(key).is_none()));
+        let labels: BTreeMap<_, _> = own.map(|(key, value)| ((*key).to_owned(), value.map(str::to_owned))).collect();
+        (!labels.is_empty()).then(|| (node.name().to_owned(), labels))
     };
-    nodes.iter().filter_map(of_node).collect()
+    nodes.into_iter().filter_map(of_node).collect()
 }
 
-pub fn labelling(lacking: Vec<(String, Value)>) -> Plan {
-    let step = |(name, labels): (String, Value)| {
-        Step::Patched(Locator::new("v1", "Node", None, &name), Patch::Merge, json!({"metadata": {"labels": labels}}))
-    };
-    lacking.into_iter().map(step).collect()
+/// The labels that Nodes lack. The agents only add these, so two control-plane nodes that disagree cannot fight.
+pub fn missing(cluster: &Cluster, nodes: &[&Node]) -> Labels {
+    differing(&wanted(&cluster.kadm.node_labels), nodes.iter().copied(), false)
 }
 
-/// For each Node, the labels that it lacks or has with another value, and null for those that only `former` gave it.
-pub async fn differing(api: &Api, former: &[NodeLabels], groups: &[NodeLabels]) -> Result<Vec<(String, Value)>> {
-    let nodes = if groups.is_empty() && former.is_empty() { Vec::new() } else { api.list::<Value>(NODES).await? };
-    let mut changes = wanted(former);
+pub fn labelling(labels: &Labels) -> Plan {
+    labels
+        .iter()
+        .map(|(node, labels)| Step::merge(Locator::node(node), json!({"metadata": {"labels": labels}})))
+        .collect()
+}
+
+/// Gives each Node the labels that it lacks or has with another value, and takes those that it had only before.
+pub fn follow(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(existing) = spec.existing().filter(|_| spec.control_plane().is_some()) else { return Ok(Plan::default()) };
+    // Until each control-plane node has taken the change, its agent gives the former labels again.
+    let former = [&existing.stored, existing.record.cluster()].map(|it| it.kadm.node_labels.as_slice()).concat();
+    let (groups, mut changes) = ([spec.cluster().kadm.node_labels.as_slice(), &spec.labels].concat(), wanted(&former));
     for labels in changes.values_mut() {
         // These say what a node runs, which no edit of a list changes.
         labels.retain(|key, _| ![layout::CONTROL_PLANE_LABEL, layout::ETCD_LABEL].contains(key));
         labels.values_mut().for_each(|value| *value = None);
     }
-    for (node, labels) in wanted(groups) {
+    for (node, labels) in wanted(&groups) {
         changes.entry(node).or_default().extend(labels);
     }
-    Ok(lacking(&changes, &nodes.iter().collect::<Vec<_>>(), |_| true))
-}
-
-/// What the routes and the labels depend on. Every Node reports the rest of its status anew every few minutes.
-fn essence(node: Value) -> Value {
-    json!({
-        "metadata": {"name": node["metadata"]["name"], "labels": node["metadata"]["labels"], "creationTimestamp": node["metadata"]["creationTimestamp"]},
-        "spec": {"podCIDRs": node["spec"]["podCIDRs"]},
-        "status": {"addresses": node["status"]["addresses"]},
-    })
-}
-
-/// Follows the Nodes until the watch is lost. It only adds labels, so two masters that disagree cannot fight.
-pub async fn keep(run: &Run, api: &Api, cluster: &Cluster) -> Result<()> {
-    let (wanted, (publish, mut seen)) = (wanted(&cluster.kadm.node_labels), watch::channel(None));
-    let look = |nodes: &[&Value]| {
-        let table = cluster.has_builtin_network().then(|| RouteTable::of(nodes));
-        let now = Some((table, lacking(&wanted, nodes, Value::is_null)));
-        publish.send_if_modified(|known| std::mem::replace(known, now) != *known);
-        ControlFlow::<()>::Continue(())
+    let labels = if changes.is_empty() { Labels::new() } else { differing(&changes, &seen.all(nodes::all())?, true) };
+    let words = |(key, value): (&String, &Option<String>)| {
+        value.as_ref().map_or(format!("loses {key}"), |value| format!("gets {key}={value}"))
     };
-    let act = async {
-        while seen.changed().await.is_ok() {
-            let Some((table, lacking)) = seen.borrow_and_update().clone() else { continue };
-            if let Some(table) = table {
-                RouteTable::check_replaceable(&api.get(&RouteTable::locator().path()).await?.unwrap_or_default())?;
-                let data = json!({"data": table.config_map()["data"]});
-                run.apply_to(api, Plan::from_iter([Step::Patched(RouteTable::locator(), Patch::Merge, data)])).await?;
-            }
-            run.apply_to(api, labelling(lacking)).await?;
-        }
-        Ok(())
-    };
-    tokio::select! {
-        lost = api.watch_essence(NODES, essence, look) => Ok(lost?),
-        failed = act => failed,
-    }
+    let lines = labels
+        .iter()
+        .map(|(node, labels)| format!("{node} {}", labels.iter().map(words).collect::<Vec<_>>().join(", ")));
+    Ok(labelling(&labels).then(Step::Shown(section("Labels", "", lines))))
 }

@@ -1,21 +1,22 @@
-//! The keys that masters share, encrypted in a Secret that belongs to a token and ends with it.
+//! The keys that control-plane nodes share, encrypted in a Secret that belongs to a token and ends with it.
 
 use std::collections::BTreeMap;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use base64::{Engine, engine::general_purpose::STANDARD};
-use jiff::Timestamp;
-use kadm_cluster::{Api, Locator};
+use k8s_openapi::api::core::v1::Secret;
 use kadm_components::rbac::{grant, rule, user};
-use kadm_config::{AbsolutePath, CertificateKey, Cluster, GoDuration, Master, TokenId, documents::BootstrapToken};
-use kadm_engine::{Error, Kind, Plan, Result, Run, manifest};
-use kadm_host::Files;
-use serde_json::{Value, json};
+use kadm_config::{
+    AbsolutePath, CertificateKey, Cluster, ControlPlane, GoDuration, TokenId, documents::BootstrapToken,
+};
+use kadm_plan::{Client, Disk, Error, Kind, Locator, Observed, Plan, Result, digest};
+use kadm_state::{NodeSpec, manifest};
+use serde_json::Value;
 
 use crate::{
     access::joiners,
-    secret, secret_data,
-    tokens::{self, Issued},
+    secrets::{entry, secret},
+    tokens::{self, issued::Issued},
 };
 
 /// kubeadm's Secret, which every token may read.
@@ -26,10 +27,6 @@ pub const LIFETIME: GoDuration = GoDuration::hours(2);
 
 /// Files by their paths.
 pub type Shared = BTreeMap<String, Vec<u8>>;
-
-pub fn generate_key() -> Result<CertificateKey> {
-    Ok(CertificateKey(kadm_host::random()?))
-}
 
 fn own_secret(token: &TokenId) -> String {
     format!("kadm-keys-{token}")
@@ -66,8 +63,8 @@ fn cipher(key: &CertificateKey) -> Result<LessSafeKey> {
 }
 
 /// The nonce, then the ciphertext with its tag.
-fn seal(key: &CertificateKey, mut content: Vec<u8>) -> Result<Vec<u8>> {
-    let nonce = kadm_host::random::<NONCE_LEN>()?;
+fn seal(key: &CertificateKey, random: [u8; 32], mut content: Vec<u8>) -> Result<Vec<u8>> {
+    let nonce: [u8; NONCE_LEN] = std::array::from_fn(|index| random[index]);
     let sealed = cipher(key)?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::empty(), &mut content);
     sealed
         .map(|()| [nonce.as_slice(), &content].concat())
@@ -86,44 +83,36 @@ fn open(key: &CertificateKey, sealed: &[u8]) -> Result<Vec<u8>> {
     })
 }
 
-/// The Secret's entries. A file that this master does not have, such as an external CA's key, is an empty one.
-fn sealed(files: &Files, cluster: &Cluster, key: &CertificateKey) -> Result<Vec<(String, Vec<u8>)>> {
-    let entry = |(name, path): (String, Option<String>)| {
-        let content = path.map(|path| files.read(path)).transpose()?.flatten();
-        Ok((name, content.map(|content| seal(key, content)).transpose()?.unwrap_or_default()))
-    };
-    shared_files(cluster).into_iter().map(entry).collect()
-}
-
-fn sealed_inputs(
-    files: &Files,
-    paths: impl IntoIterator<Item = String>,
+/// The Secret, with `inputs` beside the keys. A file that this control-plane node lacks, such as an external CA's key,
+/// is empty in it.
+fn sealed(
+    seen: &Observed,
+    name: &str,
+    cluster: &Cluster,
+    inputs: Option<Vec<String>>,
     key: &CertificateKey,
-) -> Result<(String, Vec<u8>)> {
-    let encoded = |path: String| Ok((path.clone(), STANDARD.encode(files.read_input(&path)?)));
-    let inputs = paths.into_iter().map(encoded).collect::<Result<Value>>()?;
-    Ok((INPUTS.into(), seal(key, inputs.to_string().into())?))
-}
-
-/// Makes `objects` belong to a token's Secret, so that the cluster deletes them with it.
-pub(crate) async fn owned_by(api: &Api, token: &TokenId, objects: &mut [Value]) -> Result<()> {
-    let owner = api.get::<Value>(&tokens::locator(token).path()).await?.unwrap_or_default();
-    if let (Some(name), Some(uid)) = (owner["metadata"]["name"].as_str(), owner["metadata"]["uid"].as_str()) {
-        for object in objects {
-            object["metadata"]["ownerReferences"] = json!([
-                {"apiVersion": "v1", "kind": "Secret", "name": name, "uid": uid, "controller": true, "blockOwnerDeletion": true}
-            ]);
-        }
+) -> Result<Value> {
+    let read =
+        |(name, path): (String, Option<String>)| Ok((name, path.map(|path| seen.read(path)).transpose()?.flatten()));
+    let mut entries = shared_files(cluster).into_iter().map(read).collect::<Result<Vec<_>>>()?;
+    if let Some(paths) = inputs {
+        let encoded = paths
+            .into_iter()
+            .map(|path| Ok((path.clone(), STANDARD.encode(seen.read_input(&path)?))))
+            .collect::<Result<Value>>()?;
+        entries.push((INPUTS.into(), Some(encoded.to_string().into())));
     }
-    Ok(())
-}
-
-fn secret_of(name: &str, data: &[(String, Vec<u8>)]) -> Value {
-    secret(name, "Opaque", data.iter().map(|(name, content)| (name.as_str(), content.clone())))
+    // Each text gets a nonce of its own.
+    let seal = |content: &Vec<u8>| seal(key, seen.random(format!("a nonce for {}", digest(content)))?, content.clone());
+    let data = entries
+        .iter()
+        .map(|(name, content)| Ok((name.as_str(), content.as_ref().map(seal).transpose()?.unwrap_or_default())));
+    Ok(secret(name, "Opaque", data.collect::<Result<Vec<_>>>()?))
 }
 
 /// Uploads the keys as kubeadm does. Their token can do nothing but expire.
-pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKey, now: Timestamp) -> Result<()> {
+pub fn upload(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(key) = &spec.certificate_key else { return Ok(Plan::default()) };
     let description = Some("Proxy for managing TTL for the kubeadm-certs secret".into());
     let wanted = BootstrapToken {
         description,
@@ -132,48 +121,56 @@ pub async fn upload(run: &Run, api: &Api, cluster: &Cluster, key: &CertificateKe
         groups: Vec::new(),
         ..Default::default()
     };
-    let (timer, run) = (Issued::new(&wanted, now)?, run.replacing());
-    let mut data = sealed(&run.files, cluster, key)?;
+    let timer = Issued::new(&wanted, seen.now, seen.random("the shared keys' token")?);
     // kubeadm leaves other files to the user, who has never seen those that kadm made.
     let own: Vec<_> =
-        run.files.list(kadm_config::layout::SUPPLY_DIR)?.iter().map(|path| path.display().to_string()).collect();
-    if !own.is_empty() {
-        data.push(sealed_inputs(&run.files, own, key)?);
-    }
-    let mut keys = [secret_of(COMMON, &data)];
-    run.apply_to(api, Plan::objects([timer.secret()])).await?;
-    owned_by(api, timer.token.id(), &mut keys).await?;
-    let read = rule("", &["secrets"], &[COMMON], &["get"]);
-    let access = grant(Some("kube-system"), "kubeadm:kubeadm-certs", &[read], &[joiners()]);
-    run.apply_to(api, Plan::objects(keys.into_iter().chain(access))).await.map(drop)
+        seen.list(kadm_config::layout::EXTRA_FILES_DIR)?.iter().map(|path| path.display().to_string()).collect();
+    let keys = sealed(seen, COMMON, spec.cluster(), Some(own).filter(|own| !own.is_empty()), key)?;
+    let access = grant(
+        Some("kube-system"),
+        "kubeadm:kubeadm-certs",
+        &[rule("", &["secrets"], &[COMMON], &["get"])],
+        &[joiners()],
+    );
+    Ok(tokens::with_belongings(&timer, vec![keys]).then(Plan::objects(access)))
 }
 
 /// The objects that give one token, and no other, the keys and the files that the control plane reads.
-pub fn offer(files: &Files, master: &Master, token: &TokenId, key: &CertificateKey) -> Result<Vec<Value>> {
-    let (name, mut data) = (own_secret(token), sealed(files, &master.cluster, key)?);
-    data.push(sealed_inputs(files, manifest::inputs(files, master)?, key)?);
-    let read = rule("", &["secrets"], &[&name], &["get"]);
-    let access = grant(Some("kube-system"), &name, &[read], &[user(&format!("system:bootstrap:{token}"))]);
-    Ok(access.into_iter().chain([secret_of(&name, &data)]).collect())
+pub fn offer(
+    seen: &Observed,
+    control_plane: &ControlPlane,
+    token: &TokenId,
+    key: &CertificateKey,
+) -> Result<Vec<Value>> {
+    let name = own_secret(token);
+    let access = grant(
+        Some("kube-system"),
+        &name,
+        &[rule("", &["secrets"], &[&name], &["get"])],
+        &[user(&format!("system:bootstrap:{token}"))],
+    );
+    let inputs = manifest::inputs(seen, control_plane)?.into_iter().collect();
+    Ok(access.into_iter().chain([sealed(seen, &name, &control_plane.cluster, Some(inputs), key)?]).collect())
 }
 
-/// Fetches and opens what was offered to `token`, or without one what kubeadm's way has uploaded.
-pub async fn download(api: &Api, cluster: &Cluster, token: Option<&TokenId>, key: &CertificateKey) -> Result<Shared> {
+/// Opens what was offered to `token`, or without one what kubeadm's way has uploaded.
+pub fn download(seen: &Observed, cluster: &Cluster, token: Option<&TokenId>, key: &CertificateKey) -> Result<Shared> {
     let name = token.map_or(COMMON.into(), own_secret);
-    let secret = match api.get::<Value>(&Locator::system("Secret", &name).path()).await {
+    let secret = match seen.get_as::<Secret>(Client::Joiner, &Locator::system::<Secret>(&name)) {
         Ok(Some(secret)) => secret,
-        Err(error) if error.code() != Some(403) => return Err(error.into()),
+        Err(error) if !error.is_forbidden() => return Err(error),
         _ => {
             return Err(Error::new(
                 Kind::Cluster,
                 format!("the shared keys ({name}) were not uploaded, or have expired"),
             )
-            .remedy("on a master, run `kadm token create --control-plane --print-join-command`"));
+            .remedy("on a control-plane node, run `kadm token create --control-plane --print-join-command`"));
         }
     };
-    let data = secret_data(&secret);
-    let entry =
-        |name: &str| data.get(name).filter(|sealed| !sealed.is_empty()).map(|sealed| open(key, sealed)).transpose();
+
+    let entry = |name: &str| {
+        Some(entry(&secret, name)).filter(|sealed| !sealed.is_empty()).map(|sealed| open(key, sealed)).transpose()
+    };
     let inputs: BTreeMap<AbsolutePath, String> =
         entry(INPUTS)?.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
     let decoded = |(path, text): (AbsolutePath, String)| Some((path.to_string(), STANDARD.decode(text).ok()?));
@@ -191,7 +188,7 @@ mod tests {
     #[test]
     fn only_its_own_key_opens_what_was_sealed() {
         let (key, other) = (CertificateKey([1; 32]), CertificateKey([2; 32]));
-        let sealed = seal(&key, b"secret".into()).unwrap();
+        let sealed = seal(&key, [3; 32], b"secret".into()).unwrap();
         assert_eq!(open(&key, &sealed).unwrap(), b"secret");
         assert!(open(&other, &sealed).is_err());
         assert!((0..sealed.len()).all(|length| open(&key, &sealed[..length]).is_err()));

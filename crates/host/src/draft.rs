@@ -6,11 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use kadm_config::layout::TEMPORARY_PREFIX;
+use kadm_plan::Result;
 use tempfile::NamedTempFile;
 
 use crate::{
-    Files, Result,
-    files::{TEMPORARY_PREFIX, failed, folder_of, make_folder, sync},
+    Files,
+    error::failed,
+    files::{folder_of, make_folder, sync},
 };
 
 pub struct Draft {
@@ -28,13 +31,13 @@ impl Files {
         Ok(Draft { file: file.map_err(failed("write", &path))?, path })
     }
 
-    /// The files in a folder that are being written, or whose writer has died.
-    pub fn drafts(&self, folder: impl AsRef<Path>) -> Vec<PathBuf> {
-        let mut paths = self.list(folder).unwrap_or_default();
-        paths.retain(|path| {
-            path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
-        });
-        paths
+    /// Writes a part of one file, given by its start and its length, as another.
+    pub fn extract(&self, from: &str, (start, length): (u64, u64), to: &str) -> Result<()> {
+        let (mut source, mut draft) = (self.open(from)?, self.draft(to)?);
+        draft.with(|out| {
+            source.seek(io::SeekFrom::Start(start)).and_then(|_| io::copy(&mut io::Read::take(source, length), out))
+        })?;
+        draft.commit()
     }
 
     /// All of a stream, in a file that has no name and so is gone with its process.

@@ -2,6 +2,8 @@
 
 use kadm_config::{CriSocket, Facts, Surroundings, Version};
 
+use kadm_plan::Disk;
+
 use crate::{Files, cri::Runtime, network, process, systemd};
 
 /// Where distributions keep the CAs that `/etc/ssl/certs` links to.
@@ -32,7 +34,7 @@ pub async fn gather_without_version(socket: Option<&CriSocket>) -> Facts {
         }
         cri_sockets = serving;
     }
-    let driver = async { Runtime::at(socket.or(cri_sockets.first())?).cgroup_driver().await };
+    let driver = async { Some(Runtime::at(socket.or(cri_sockets.first())?).cgroup_driver().await?.0) };
     let (cgroup_driver, resolved) = tokio::join!(driver, systemd::unit("systemd-resolved.service"));
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
@@ -42,7 +44,7 @@ pub async fn gather_without_version(socket: Option<&CriSocket>) -> Facts {
         proxy_environment: variables
             .filter(|(name, value)| name.to_lowercase().ends_with("_proxy") && !value.is_empty())
             .collect(),
-        systemd_resolved: resolved.is_ok_and(|unit| unit.state == systemd::State::Running),
+        systemd_resolved: resolved.is_ok_and(|unit| unit.state == kadm_plan::systemd::State::Running),
     };
     Facts { addresses: network::default_addresses(), cri_sockets, kubelet_version: None, cgroup_driver, surroundings }
 }
@@ -57,6 +59,6 @@ pub async fn kubelet_version() -> Option<Version> {
     VERSION.get_or_init(kubelet_version_now).await.clone()
 }
 
-pub async fn kubelet_version_now() -> Option<Version> {
+async fn kubelet_version_now() -> Option<Version> {
     process::output("kubelet", &["--version"]).await.ok()?.split_whitespace().last()?.parse().ok()
 }

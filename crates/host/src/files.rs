@@ -10,19 +10,11 @@ use std::{
 };
 
 use jiff::Timestamp;
+use kadm_config::{layout::TEMPORARY_PREFIX, yaml::MAX_BYTES};
+use kadm_plan::{Disk, Entry, Error, Location, Mode, Result};
 use rustix::fs::{CWD, RenameFlags};
 
-use crate::{Error, Result};
-
-/// The kubelet passes over dotfiles, so a manifest that is being written is never started.
-pub const TEMPORARY_PREFIX: &str = ".kadm-";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    Private = 0o600,
-    Public = 0o644,
-    Program = 0o755,
-}
+use crate::error::failed;
 
 /// A node's files, named by the paths that the node itself uses.
 #[derive(Clone, Debug, Default)]
@@ -30,10 +22,6 @@ pub struct Files {
     root: Option<PathBuf>,
     /// What a dry run would have written or removed, so that later steps see the work of earlier ones.
     pretended: Arc<Mutex<BTreeMap<PathBuf, Option<Vec<u8>>>>>,
-}
-
-pub(crate) fn failed(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |source| Error::File { action, path: path.into(), source }
 }
 
 fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -92,8 +80,8 @@ impl Files {
         self.pretended.lock().unwrap_or_else(PoisonError::into_inner).get(path).cloned()
     }
 
-    /// The content, or none when there is no such file. A file that cannot be read is an error.
-    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+    /// The same as [`Disk::read`], for a file of any size.
+    pub fn read_whole(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         self.read_up_to(path.as_ref(), u64::MAX)
     }
 
@@ -111,18 +99,6 @@ impl Files {
         }
     }
 
-    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
-        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-    }
-
-    /// A file that must exist. It is cut one byte past the parsers' limit, so that they refuse a huge one quickly.
-    pub fn read_input(&self, path: impl AsRef<Path>) -> Result<Vec<u8>> {
-        let content = self.read_up_to(path.as_ref(), kadm_config::yaml::MAX_BYTES as u64 + 1)?;
-        content.ok_or_else(|| {
-            failed("read", &self.locate(path))(io::Error::new(ErrorKind::NotFound, "there is no such file"))
-        })
-    }
-
     /// The last `limit` bytes of a file, as text.
     pub fn tail(&self, path: impl AsRef<Path>, limit: u64) -> Result<String> {
         let path = self.locate(path);
@@ -133,41 +109,6 @@ impl Files {
             file.take(limit).read_to_end(&mut content)
         });
         read.map(|_| String::from_utf8_lossy(&content).into_owned()).map_err(failed("read", &path))
-    }
-
-    pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        self.pretence(path.as_ref())
-            .map_or_else(|| self.locate(path).symlink_metadata().is_ok(), |content| content.is_some())
-    }
-
-    pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
-        self.locate(path).is_file()
-    }
-
-    /// Whether two paths are spelt alike, or lead to one place.
-    pub fn is_same(&self, first: impl AsRef<Path>, second: impl AsRef<Path>) -> bool {
-        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-        real(self.locate(first)) == real(self.locate(second))
-    }
-
-    pub fn is_folder(&self, path: impl AsRef<Path>) -> bool {
-        self.locate(path).is_dir()
-    }
-
-    /// When the file last changed. Unlike its modification time, `cp -p` and `mv` cannot set this back.
-    pub fn changed(&self, path: impl AsRef<Path>) -> Option<Timestamp> {
-        let metadata = self.locate(path).metadata().ok()?;
-        Timestamp::new(metadata.ctime(), i32::try_from(metadata.ctime_nsec()).ok()?).ok()
-    }
-
-    /// The paths in a folder, sorted. An absent folder has none.
-    pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        let real = self.locate(&folder);
-        let entries = absent_as_none(fs::read_dir(&real)).map_err(failed("list", &real))?.into_iter().flatten();
-        let paths = entries.map(|entry| Ok(folder.as_ref().join(entry?.file_name())));
-        let mut paths = paths.collect::<io::Result<Vec<_>>>().map_err(failed("list", &real))?;
-        paths.sort();
-        Ok(paths)
     }
 
     pub fn make_private_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
@@ -182,7 +123,8 @@ impl Files {
             make_folder(folder, 0o755)?;
             let mut file = tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempfile_in(folder)?;
             file.as_file().set_permissions(Permissions::from_mode(mode as u32))?;
-            // Linux caches a file in pieces as large as its writes, and a program maps all of each piece that it touches.
+            // Linux caches a file in pieces as large as its writes, and a program maps all of each piece that it
+            // touches.
             content.chunks(64 << 10).try_for_each(|piece| file.write_all(piece))?;
             file.as_file().sync_all()?;
             file.persist(&path)?;
@@ -211,11 +153,6 @@ impl Files {
             .map_err(failed("touch", &path))
     }
 
-    /// The ids of the user and the group that own a path.
-    pub fn owner(&self, path: impl AsRef<Path>) -> Option<(u32, u32)> {
-        self.locate(path).metadata().ok().map(|metadata| (metadata.uid(), metadata.gid()))
-    }
-
     /// Changes the owner of a file, or of a folder with all in it. The top goes last, so it shows that all is done.
     pub fn give(&self, path: impl AsRef<Path>, user: u32, group: u32, mode: Option<u32>) -> Result<()> {
         let real = self.locate(&path);
@@ -227,10 +164,6 @@ impl Files {
         mode.map_or(Ok(()), |mode| fs::set_permissions(&real, Permissions::from_mode(mode)))
             .and_then(|()| std::os::unix::fs::chown(&real, Some(user), Some(group)))
             .map_err(failed("change the owner of", &real))
-    }
-
-    pub fn link_target(&self, path: impl AsRef<Path>) -> Option<PathBuf> {
-        fs::read_link(self.locate(path)).ok()
     }
 
     /// Points `path` at `target`, replacing what is there in one step.
@@ -272,33 +205,65 @@ impl Files {
             .and_then(|()| sync(folder_of(&second)))
             .map_err(failed("move", &first))
     }
+}
 
-    /// Whether nobody but root can change a file, or put another in its place.
-    pub fn is_roots_alone(&self, path: impl AsRef<Path>) -> bool {
+impl Disk for Files {
+    fn entry(&self, path: impl AsRef<Path>) -> Option<Entry> {
+        if let Some(content) = self.pretence(path.as_ref()) {
+            return content.map(|it| Entry {
+                is_file: true,
+                changed: Some(crate::now()),
+                size: it.len() as u64,
+                ..Entry::default()
+            });
+        }
+        let path = self.locate(path);
+        let link = path.symlink_metadata().ok()?.is_symlink().then(|| fs::read_link(&path).ok()).flatten();
+        let Ok(it) = path.metadata() else { return Some(Entry { link, ..Entry::default() }) };
+        let changed = i32::try_from(it.ctime_nsec()).ok().and_then(|rest| Timestamp::new(it.ctime(), rest).ok());
+        Some(Entry {
+            is_file: it.is_file(),
+            is_folder: it.is_dir(),
+            link,
+            changed,
+            owner: Some((it.uid(), it.gid())),
+            size: it.len(),
+        })
+    }
+
+    fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        match self.read_up_to(path.as_ref(), MAX_BYTES as u64 + 1)? {
+            Some(huge) if huge.len() > MAX_BYTES => {
+                Err(Error::input(format!("{}: the file is over the limit of 16 MiB", self.locate(path).display())))
+            }
+            content => Ok(content),
+        }
+    }
+
+    fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+        let real = self.locate(&folder);
+        let entries = absent_as_none(fs::read_dir(&real)).map_err(failed("list", &real))?.into_iter().flatten();
+        let paths = entries.map(|entry| Ok(folder.as_ref().join(entry?.file_name())));
+        let mut paths = paths.collect::<io::Result<Vec<_>>>().map_err(failed("list", &real))?;
+        paths.sort();
+        Ok(paths)
+    }
+
+    fn location(&self, path: impl AsRef<Path>) -> Location {
         let is_safe =
             |it: fs::Metadata| it.uid() == 0 && it.mode() & 0o002 == 0 && (it.gid() == 0 || it.mode() & 0o020 == 0);
-        self.locate(path)
-            .canonicalize()
-            .is_ok_and(|real| real.ancestors().all(|part| part.metadata().is_ok_and(is_safe)))
-    }
-
-    /// Whether the disk that holds `path`, or that would hold it, is mounted read-only.
-    pub fn is_read_only(&self, path: impl AsRef<Path>) -> bool {
-        self.disk(path).is_some_and(|disk| disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY))
-    }
-
-    fn disk(&self, path: impl AsRef<Path>) -> Option<rustix::fs::StatVfs> {
-        self.locate(path).ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok())
-    }
-
-    pub fn size(&self, path: impl AsRef<Path>) -> Option<u64> {
-        self.locate(path).metadata().ok().map(|metadata| metadata.len())
-    }
-
-    /// The free bytes and all bytes of the disk that holds `path`, or that would hold it.
-    pub fn space(&self, path: impl AsRef<Path>) -> Option<(u64, u64)> {
-        let disk = self.disk(path)?;
-        Some((disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize)))
+        let path = self.locate(path);
+        let (real, disk) =
+            (path.canonicalize().ok(), path.ancestors().find_map(|folder| rustix::fs::statvfs(folder).ok()));
+        Location {
+            is_roots_alone: real
+                .as_ref()
+                .is_some_and(|real| real.ancestors().all(|part| part.metadata().is_ok_and(is_safe))),
+            is_read_only: disk.as_ref().is_some_and(|disk| disk.f_flag.contains(rustix::fs::StatVfsMountFlags::RDONLY)),
+            space: disk
+                .map(|disk| (disk.f_bavail.saturating_mul(disk.f_frsize), disk.f_blocks.saturating_mul(disk.f_frsize))),
+            real: real.unwrap_or(path),
+        }
     }
 }
 

@@ -2,24 +2,9 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
-use crate::{
-    Result, process,
-    systemd::{self, State},
-};
+use kadm_plan::{Result, network::Zone, systemd::State};
 
-pub struct Zone {
-    pub name: String,
-    open: Vec<RangeInclusive<u16>>,
-    /// The addresses that are bound to any zone, and are judged by that one.
-    pub sources: Vec<String>,
-    pub has_rich_rules: bool,
-}
-
-impl Zone {
-    pub fn blocks(&self, port: u16) -> bool {
-        !self.open.iter().any(|range| range.contains(&port))
-    }
-}
+use crate::{process, systemd};
 
 /// `firewall-cmd` takes ten seconds to say that it is not.
 pub async fn is_active() -> bool {

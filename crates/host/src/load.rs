@@ -5,11 +5,12 @@ use std::{
     time::{Duration, Instant},
 };
 
+use kadm_config::layout::STRETCH;
+use kadm_plan::Disk;
+
 use crate::Files;
 
 const WINDOW: Duration = Duration::from_secs(2);
-/// How many times longer than usual a starved machine is given.
-pub const STRETCH: u32 = 5;
 
 /// Counters since the boot.
 #[derive(Clone, Copy, Default)]
@@ -23,7 +24,7 @@ struct Sample {
 
 impl Sample {
     fn take() -> Self {
-        let read = |path| Files::default().read_text(path).ok().flatten().unwrap_or_default();
+        let read = |path| Files::default().text_or_empty(path);
         let (machine, quota) =
             (read("/proc/stat"), read("/sys/fs/cgroup/cpu.stat") + &read("/sys/fs/cgroup/cpu/cpu.stat"));
         let ticks: Vec<u64> = machine.split_whitespace().skip(1).take(8).filter_map(|it| it.parse().ok()).collect();

@@ -9,11 +9,15 @@ use std::{
 use kadm_config::documents::UnmountFlag;
 use rustix::mount::UnmountFlags;
 
-use crate::{Error, Files, Result};
+use kadm_plan::Result;
+
+use crate::error::failed;
+
+const TABLE: &str = "/proc/self/mounts";
 
 /// Every mount point, in the order of mounting.
 pub fn all() -> Result<Vec<PathBuf>> {
-    let table = Files::default().read("/proc/self/mounts")?.unwrap_or_default();
+    let table = std::fs::read(TABLE).map_err(failed("read", Path::new(TABLE)))?;
     Ok(table
         .split(|&byte| byte == b'\n')
         .filter_map(|line| line.split(|&byte| byte == b' ').nth(1))
@@ -37,7 +41,7 @@ pub fn unmount(path: &Path, flags: &[UnmountFlag]) -> Result<()> {
     match rustix::mount::unmount(path, flags.collect()) {
         // With shared propagation, unmounting one path takes its peers along.
         Ok(()) | Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOENT) => Ok(()),
-        Err(errno) => Err(Error::File { action: "unmount", path: path.into(), source: errno.into() }),
+        Err(errno) => Err(failed("unmount", path)(errno.into())),
     }
 }
 

@@ -9,6 +9,8 @@ use std::{
 
 use kadm_config::Endpoint;
 
+use kadm_plan::Disk;
+
 use crate::Files;
 
 /// Every address that other machines could use, with its interface, in the kernel's order.
@@ -80,7 +82,7 @@ pub fn is_port_taken(port: u16) -> bool {
 /// The first TCP socket whose two ends and state are `wanted`, as a process's descriptor names it.
 fn socket(wanted: impl Fn(&str, &str, &str) -> bool) -> Option<String> {
     let find = |path| {
-        Files::default().read_text(path).ok()??.lines().find_map(|line| {
+        std::fs::read_to_string(path).ok()?.lines().find_map(|line| {
             match line.split_whitespace().collect::<Vec<_>>()[..] {
                 [_, local, remote, state, _, _, _, _, _, inode, ..] if wanted(local, remote, state) => {
                     Some(format!("socket:[{inode}]"))
@@ -105,9 +107,11 @@ fn has_open(process: &Path, socket: &str) -> bool {
 pub fn is_from_kubelet(peer: SocketAddr, port: u16) -> bool {
     let (files, IpAddr::V4(address)) = (Files::default(), peer.ip()) else { return false };
     let from = format!("{:08X}:{:04X}", u32::from_ne_bytes(address.octets()), peer.port());
-    let Some(socket) =
-        socket(|local, remote, state| state == "01" && local == from && remote.ends_with(&format!(":{port:04X}")))
-    else {
+    // The kernel gives its table in pages, and passes over an entry when an earlier one goes between two of them.
+    let is_it = |local: &str, remote: &str, state: &str| {
+        state == "01" && local == from && remote.ends_with(&format!(":{port:04X}"))
+    };
+    let Some(socket) = (0..8).find_map(|_| socket(is_it)) else {
         return false;
     };
     crate::process::named("kubelet").map(|id| PathBuf::from(format!("/proc/{id}"))).any(|process| {

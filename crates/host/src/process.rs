@@ -7,7 +7,12 @@ use std::{
     time::Duration,
 };
 
-use crate::{Error, Files, Result};
+use kadm_plan::{Disk, Error, Result};
+
+use crate::{
+    Files,
+    error::{failed, failure},
+};
 
 /// systemd gives a service 90 seconds to stop.
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -27,14 +32,14 @@ pub async fn output_within(deadline: Duration, program: &str, arguments: &[&str]
         Ok(Err(error)) => error.to_string(),
         Err(_) => format!("it did not end within {deadline:?}"),
     };
-    Err(Error::Command { command, cause })
+    Err(failure(format!("`{command}` failed: {cause}")))
 }
 
 /// Has this process become another program, with `input` as its standard input. It returns only if that fails.
 pub fn replace_with(program: &str, arguments: &[&str], input: std::os::fd::OwnedFd) -> Error {
     let error =
         std::os::unix::process::CommandExt::exec(std::process::Command::new(program).args(arguments).stdin(input));
-    Error::Command { command: program.into(), cause: error.to_string() }
+    failure(format!("`{program}` failed: {error}"))
 }
 
 pub fn find(program: &str) -> Option<PathBuf> {
@@ -57,18 +62,13 @@ pub fn command_line(id: u32) -> Vec<String> {
 
 /// The running program, even if its file has been replaced since it started.
 pub fn own_binary() -> Result<Vec<u8>> {
-    Ok(Files::default().read("/proc/self/exe")?.unwrap_or_default())
-}
-
-/// Where the running program was started from.
-pub fn own_path() -> Option<PathBuf> {
-    std::env::current_exe().ok().filter(|path| path.is_file())
+    Ok(Files::default().read_whole("/proc/self/exe")?.unwrap_or_default())
 }
 
 /// Makes `root` this process's `/`.
 pub fn enter_root(root: &Path) -> Result<()> {
     let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
-    entered.map_err(|source| Error::File { action: "chroot into", path: root.into(), source })
+    entered.map_err(failed("chroot into", root))
 }
 
 /// The ids of the processes called `name`. The kernel keeps only the start of a long one.

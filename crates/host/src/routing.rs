@@ -1,10 +1,12 @@
 //! kadm's own routes and firewall rules, through `ip` and `iptables`.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 
-use crate::{Result, process::output};
+use kadm_plan::{Result, network::Rule};
+
+use crate::process::output;
 
 /// Marks the routes as kadm's, so that no other is ever removed. iproute2 has no name for this number.
 const PROTOCOL: &str = "107";
@@ -37,44 +39,19 @@ pub async fn remove_interface(name: &str) -> Result<()> {
     output("ip", &["link", "delete", name]).await.map(drop)
 }
 
-/// What the pods of one range need from a node's firewall.
-#[derive(Clone, Copy, Debug)]
-pub enum Rule {
-    /// Traffic that leaves the pods' range takes the node's address, since nothing outside has a route back.
-    Masquerade(IpNet),
-    /// Docker, among others, makes dropping the default for forwarded packets.
-    ForwardFrom(IpNet),
-    ForwardTo(IpNet),
+async fn iptables(rule: Rule, verb: &str) -> Result<()> {
+    let (Rule::Masquerade(pods) | Rule::ForwardFrom(pods) | Rule::ForwardTo(pods)) = rule;
+    let table = if matches!(rule, Rule::Masquerade(_)) { "nat" } else { "filter" };
+    let line = format!("--wait 10 --table {table} {verb} {rule} -m comment --comment kadm");
+    output(if pods.addr().is_ipv4() { "iptables" } else { "ip6tables" }, &line.split(' ').collect::<Vec<_>>())
+        .await
+        .map(drop)
 }
 
-impl Rule {
-    pub fn all(pods: IpNet) -> [Self; 3] {
-        [Self::Masquerade(pods), Self::ForwardFrom(pods), Self::ForwardTo(pods)]
-    }
-
-    async fn run(self, verb: &str) -> Result<()> {
-        let (Self::Masquerade(pods) | Self::ForwardFrom(pods) | Self::ForwardTo(pods)) = self;
-        let table = if matches!(self, Self::Masquerade(_)) { "nat" } else { "filter" };
-        let line = format!("--wait 10 --table {table} {verb} {self} -m comment --comment kadm");
-        let program = if pods.addr().is_ipv4() { "iptables" } else { "ip6tables" };
-        output(program, &line.split(' ').collect::<Vec<_>>()).await.map(drop)
-    }
-
-    pub async fn exists(self) -> bool {
-        self.run("--check").await.is_ok()
-    }
-
-    pub async fn set(self, is_wanted: bool) -> Result<()> {
-        self.run(if is_wanted { "--append" } else { "--delete" }).await
-    }
+pub async fn has_rule(rule: Rule) -> bool {
+    iptables(rule, "--check").await.is_ok()
 }
 
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Masquerade(pods) => write!(f, "POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"),
-            Self::ForwardFrom(pods) => write!(f, "FORWARD -s {pods} -j ACCEPT"),
-            Self::ForwardTo(pods) => write!(f, "FORWARD -d {pods} -j ACCEPT"),
-        }
-    }
+pub async fn set_rule(rule: Rule, is_wanted: bool) -> Result<()> {
+    iptables(rule, if is_wanted { "--append" } else { "--delete" }).await
 }

@@ -2,51 +2,12 @@
 
 use jiff::Timestamp;
 
-use crate::{Result, process};
+use kadm_plan::{
+    Result,
+    systemd::{State, Unit, Verb},
+};
 
-pub const KUBELET: &str = "kubelet.service";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Restart,
-    Stop,
-    Enable,
-    Disable,
-}
-
-impl Verb {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Restart => "restart",
-            Self::Stop => "stop",
-            Self::Enable => "enable",
-            Self::Disable => "disable",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Absent,
-    Masked,
-    Stopped,
-    /// It has exited with an error, and may be waiting for its next try.
-    Failed,
-    Running,
-}
-
-#[derive(Clone, Debug)]
-pub struct Unit {
-    pub state: State,
-    pub enabled: bool,
-    /// When its main process started.
-    pub started: Option<Timestamp>,
-    pub main_process: Option<u32>,
-    pub file: String,
-    /// Those that systemd has read.
-    pub drop_ins: Vec<String>,
-    stale: bool,
-}
+use crate::process;
 
 pub async fn unit(name: &str) -> Result<Unit> {
     let wanted = "--property=LoadState,ActiveState,SubState,UnitFileState,MainPID,FragmentPath,DropInPaths,NeedDaemonReload,ExecMainStartTimestampMonotonic";
@@ -72,16 +33,15 @@ pub async fn unit(name: &str) -> Result<Unit> {
         main_process: property("MainPID").parse().ok().filter(|id| *id != 0),
         file: property("FragmentPath").into(),
         drop_ins: property("DropInPaths").split_whitespace().map(str::to_owned).collect(),
-        stale: property("NeedDaemonReload") == "yes",
+        is_stale: property("NeedDaemonReload") == "yes",
     })
 }
 
-/// `found` is the unit as it was a moment ago.
-pub async fn change(verb: Verb, name: &str, found: &Unit) -> Result<()> {
-    if found.stale {
+pub async fn change(verb: Verb, name: &str) -> Result<()> {
+    if unit(name).await?.is_stale {
         reload().await?;
     }
-    process::output("systemctl", &[verb.word(), name]).await?;
+    process::output("systemctl", &[&format!("{verb:?}").to_lowercase(), name]).await?;
     if matches!(verb, Verb::Enable | Verb::Disable) {
         // systemd does not flush the link, and a power cut would undo the change. A unit may have no link there.
         let _ = crate::files::sync("/etc/systemd/system/multi-user.target.wants".as_ref());

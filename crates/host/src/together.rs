@@ -6,10 +6,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{
-    Files, Mode, Result,
-    files::{TEMPORARY_PREFIX, failed, folder_of},
-};
+use kadm_config::layout::TEMPORARY_PREFIX;
+use kadm_plan::{Disk, Mode, Result};
+
+use crate::{Files, error::failed, files::folder_of};
 
 impl Files {
     /// Replaces files of one folder at one moment, also if the power fails. Each keeps its owner.
@@ -50,13 +50,7 @@ impl Files {
         for (path, ..) in contents.iter().take_while(|_| go_on()) {
             self.swap(work.join(name(path)), path)?;
         }
-        let is_own =
-            |path: &&PathBuf| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(prefix.as_bytes()));
-        self.drafts(folder)
-            .iter()
-            .filter(is_own)
-            .take_while(|_| go_on())
-            .try_for_each(|path| self.remove(path).map(drop))
+        self.named(folder, &prefix).iter().take_while(|_| go_on()).try_for_each(|path| self.remove(path).map(drop))
     }
 }
 

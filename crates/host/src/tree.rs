@@ -7,17 +7,16 @@ use std::{
     path::Path,
 };
 
+use kadm_config::layout::TEMPORARY_PREFIX;
+use kadm_plan::Result;
+
 use crate::{
-    Files, Result,
-    files::{TEMPORARY_PREFIX, failed, folder_of, sync},
+    Files,
+    error::failed,
+    files::{folder_of, sync},
 };
 
 impl Files {
-    pub fn size_of_tree(&self, path: impl AsRef<Path>) -> u64 {
-        let inner = self.list(&path).unwrap_or_default();
-        self.size(path).unwrap_or(0) + inner.iter().map(|path| self.size_of_tree(path)).sum::<u64>()
-    }
-
     /// Waits for the lock on the file `lock`, and holds it while it copies. The copy appears whole, or not at all.
     pub fn copy_tree_once_unlocked(&self, from: &str, to: &str, lock: &str) -> Result<()> {
         let (from, to) = (self.locate(from), self.locate(to));

@@ -1,26 +1,17 @@
-//! The `kadm` binary: the command line, the one phase table, and the output.
+//! The `kadm` binary: the command line, and the output.
 
-mod chores;
 mod cli;
-mod commands;
 mod console;
-mod inventory;
-mod phases;
-mod session;
-mod settings;
+mod dispatch;
+mod render;
 
-use std::{ffi::OsString, path::Path, process::ExitCode};
+use std::{ffi::OsString, path::Path, process::ExitCode, sync::Arc};
 
-use cli::{Args, Persona};
+use cli::Line;
 use console::Console;
-use kadm_engine::{Error, Kind, Result};
-use session::Session;
-
-/// What a command that did not fail has to say to a script.
-pub enum Outcome {
-    Done,
-    NeedsAttention,
-}
+use dispatch::Outcome;
+use kadm_commands::{Persona, Session};
+use kadm_plan::{Error, Kind, Result};
 
 fn main() -> ExitCode {
     kadm_host::process::use_standard_umask();
@@ -31,16 +22,16 @@ fn main() -> ExitCode {
     } else {
         Persona::Kadm
     };
-    let args = match Args::parse(persona, words.collect::<Vec<OsString>>()) {
-        Ok(args) => args,
+    let line = match cli::parse(persona, words.collect::<Vec<OsString>>()) {
+        Ok(line) => line,
         Err(usage) => {
             let failed = usage.use_stderr();
             console::emit(failed, &kadm_config::redact(&usage.render().to_string()));
             return if failed { exit_code(Kind::Input, persona) } else { ExitCode::SUCCESS };
         }
     };
-    let console = Console::new(&args);
-    let code = match run(args, &console) {
+    let console = Console::new(persona, &line.command, &line.shared);
+    let code = match run(persona, line, &console) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::NeedsAttention) => ExitCode::from(7),
         Err(error) => {
@@ -52,17 +43,17 @@ fn main() -> ExitCode {
     code
 }
 
-fn run(args: Args, console: &std::sync::Arc<Console>) -> Result<Outcome> {
-    console::logging::start(&args)?;
-    if let Some(root) = args.text("rootfs") {
-        kadm_host::process::enter_root(Path::new(root))?;
-    }
+fn run(persona: Persona, Line { command, part, shared, matches }: Line, console: &Arc<Console>) -> Result<Outcome> {
+    console::logging::start(&shared)?;
+    console.check_format()?;
+    shared.rootfs.as_deref().map_or(Ok(()), kadm_host::process::enter_root)?;
+    let mut session = Session::new(persona, shared.source(&matches)?, console.clone());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let runtime = runtime.map_err(|error| Error::new(Kind::Host, format!("cannot start threads: {error}")))?;
-    let outcome = runtime.block_on(commands::run(&mut Session::new(args, console)));
+    let outcome = runtime.block_on(dispatch::run(&mut session, console, command, &part, &shared));
     // A name lookup that hangs must not keep the process from ending.
     runtime.shutdown_background();
-    outcome
+    outcome.inspect(|_| console.end_phase())
 }
 
 fn exit_code(kind: Kind, persona: Persona) -> ExitCode {

@@ -1,127 +1,169 @@
 //! The kubelet's files, and its start.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeSet, time::Duration};
 
-use kadm_cluster::Api;
 use kadm_components::kubelet;
-use kadm_config::{
-    Cluster, Master, Node,
-    kubeconfig::{Kubeconfig, Source},
-    layout, yaml,
+use kadm_config::{layout, yaml};
+use kadm_plan::{
+    Disk, Mode, Observed, Plan, Progress, Result, Step, Wait,
+    cause::FailureDetector,
+    cri::{Container, Hosting},
+    difference, plan, section,
+    systemd::{KUBELET, Verb},
 };
-use kadm_engine::{Plan, Progress, Result, Run, Step, cause::Lookout, connect, keystore::refusal};
-use kadm_host::{
-    Files, Mode,
-    cri::{Container, Origin, Runtime},
-    systemd::{self, KUBELET, Verb},
+use kadm_state::{
+    NodeSpec, Phase,
+    change::Journal,
+    keystore,
+    record::Record,
+    started::{KUBELET_FILES, Process},
 };
-use kadm_pki::Bundle;
+use serde_json::Value;
 
-pub fn master_files(master: &Master) -> Result<Plan> {
-    // A self-hosted API server advertises whatever address the kubelet reports.
-    let node_ip = master.cluster.kadm.agent.then(|| master.api.ip());
-    files(&master.cluster, &master.node, &kubelet::flags(&master.cluster, &master.node, node_ip, &[]))
-}
+/// A kubelet answers on its health port a moment before it starts the parts that can still fail.
+const TRIAL: Duration = Duration::from_secs(3);
+const RESTART: Step = Step::Service(Verb::Restart, KUBELET);
 
-pub fn worker_files(cluster: &Cluster, node: &Node) -> Result<Plan> {
-    files(cluster, node, &kubelet::flags(cluster, node, None, node.registration.taints.as_deref().unwrap_or_default()))
-}
-
-fn files(cluster: &Cluster, node: &Node, flags: &[String]) -> Result<Plan> {
-    let mut plan = Plan::from(Step::PrivateFolder(layout::MANIFEST_DIR.into()));
-    let environment = kubelet::environment_file(flags, &node.kubelet_environment);
-    match node.kubelet_environment.is_empty() {
-        true => plan.file(layout::KUBELET_FLAGS, environment, Mode::Public),
-        false => plan.secret(layout::KUBELET_FLAGS, environment),
+pub fn files(record: &Record) -> Result<Plan> {
+    let (cluster, node) = (record.cluster(), record.node());
+    let flags = match record.control_plane() {
+        // A self-hosted API server advertises whatever address the kubelet reports.
+        Some(it) => kubelet::flags(cluster, node, cluster.kadm.agent.then(|| it.control_plane.api.ip()), &[]),
+        None => kubelet::flags(cluster, node, None, node.registration.taints.as_deref().unwrap_or_default()),
     };
-    if let Some(instance) = kubelet::instance_configuration(cluster, node) {
-        plan.file(layout::KUBELET_INSTANCE_CONFIG, yaml::write(&instance), Mode::Public);
-    }
-    plan.file(layout::KUBELET_CONFIG, yaml::write(&kubelet::configuration(cluster, node)?), Mode::Public);
-    Ok(plan.tightened(cluster))
+    let environment = kubelet::environment_file(&flags, &node.kubelet_environment);
+    let instance = kubelet::instance_configuration(cluster, node);
+    Ok(plan![
+        match node.kubelet_environment.is_empty() {
+            true => Step::file(layout::KUBELET_FLAGS, environment, Mode::Public),
+            false => Step::secret(layout::KUBELET_FLAGS, environment),
+        },
+        instance.map(|it| Step::file(layout::KUBELET_INSTANCE_CONFIG, yaml::write(&it), Mode::Public)),
+        Step::file(layout::KUBELET_CONFIG, yaml::write(&kubelet::configuration(cluster, node)?), Mode::Public),
+    ]
+    .tightened(cluster))
 }
 
-/// Plans `kubelet.conf` with its certificate in the kubelet's own store, where the kubelet renews it. Done before the
-/// first start, this saves a restart.
-pub fn rotating(node: &Node, config: Kubeconfig) -> Result<Plan> {
-    let (Some(Source::Inline(certificate)), Some(Source::Inline(key))) = (&config.certificate, &config.key) else {
+/// Makes sure that the kubelet runs with the files that the spec gives.
+pub fn plan(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    if spec.existing().is_some() {
+        return change(spec, seen);
+    }
+    let mut plan = spec.sparing(seen, files(&spec.record)?)?;
+    if spec.control_plane().is_some() && (spec.selects(Phase::KubeletRotation) || !spec.is_new()) {
+        plan.push(own_store(spec, seen)?);
+    }
+    let (mut plan, keeps_edits) = (plan.lacking(seen)?, spec.keeps_edits(seen));
+    if Record::load(seen)?.is_some_and(|record| !record.finished) {
+        plan.push(failed_pods(seen));
+    }
+    let read = KUBELET_FILES.into_iter().chain([layout::KUBELET_CONF]).filter(|_| !keeps_edits);
+    // A stranded worker has a new certificate behind the same kubeconfig.
+    let is_stranded = spec.invitation().is_some() && spec.record.finished;
+    let is_due =
+        plan.is_change() || is_stranded || Process::kubelet(seen)?.is_none_or(|it| !it.outdated(seen, read).is_empty());
+    let folder = Step::PrivateFolder(layout::MANIFEST_DIR.into());
+    Ok(plan![folder, plan, (!keeps_edits).then_some(Step::Service(Verb::Enable, KUBELET)), is_due.then_some(RESTART)])
+}
+
+/// A kubelet that an earlier run has changed comes before the control plane, whose pods it has to replace.
+pub fn repair(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let journal = Journal::load(seen)?;
+    if spec.existing().is_some() && KUBELET_FILES.iter().any(|path| journal.has_written(path)) {
+        change(spec, seen)
+    } else {
+        Ok(Plan::default())
+    }
+}
+
+fn change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let meaning = |bytes: &[u8]| yaml::read_one("", bytes).ok().filter(Value::is_object);
+    let (mut plan, mut shown) = (Plan::default(), String::new());
+    for step in files(&spec.record)?.0.into_iter().filter(|_| !spec.is_rollback()) {
+        let [(path, new, _)] = step.files()[..] else { continue };
+        let old = seen.read(path)?.unwrap_or_default();
+        if old != new && meaning(&old).is_none_or(|old| Some(old) != meaning(new)) {
+            // The first line of the flags' file has the flags, and the others may hold secrets.
+            let count = if path == layout::KUBELET_FLAGS { 1 } else { usize::MAX };
+            let [old, new] = [&old[..], new]
+                .map(|it| String::from_utf8_lossy(it).split_inclusive('\n').take(count).collect::<String>());
+            let lines = difference(&old, &new);
+            shown += &section(path, &lines, lines.is_empty().then(|| "its variables change".into()));
+            plan.push(step);
+        }
+    }
+    if spec.upgrade().is_some() {
+        // The user restarts it, after installing the new one.
+        let excuse = |seen: &Observed| Ok(Process::kubelet(seen)?.map(|it| it.excused(seen, &KUBELET_FILES)).into());
+        return Ok(plan.then(Step::later(excuse)));
+    }
+    let journal = Journal::load(seen)?;
+    let is_begun = KUBELET_FILES.iter().any(|path| journal.has_written(path));
+    let is_outdated = Process::kubelet(seen)?.map_or(is_begun, |it| !it.outdated(seen, KUBELET_FILES).is_empty());
+    let is_due = plan.is_change() || (is_outdated && (is_begun || !spec.is_rollback()));
+    if !is_due && !is_begun {
         return Ok(Plan::default());
+    }
+    let detector = if is_due { FailureDetector::of_kubelet(seen.now) } else { detector(seen)? };
+    let own = detector.clone();
+    let lasts = move |seen: &Observed| {
+        own.judge_kubelet(seen).map(|()| Progress::when(seen.waited >= TRIAL, "it has just started"))
     };
-    let issued = Bundle::parse(certificate).map_err(refusal(layout::KUBELET_CONF))?.first().not_before;
-    let folder = kubelet::certificate_folder(node);
-    let dated = format!("{folder}/kubelet-client-{}.pem", issued.strftime("%Y-%m-%d-%H-%M-%S"));
-    let current = format!("{folder}/kubelet-client-current.pem");
-    let mut plan = Plan::default();
-    plan.secret(&dated, format!("{}\n{key}", certificate.trim_end()))
-        .push(Step::Link { path: current.clone(), target: dated });
-    let stored = Some(Source::File(current));
-    plan.secret(layout::KUBELET_CONF, Kubeconfig { certificate: stored.clone(), key: stored, ..config }.to_yaml());
-    Ok(plan)
+    let trial = Wait::new("the kubelet to keep running", spec.node().timeouts.kubelet.0.max(2 * TRIAL), lasts);
+    Ok(plan![
+        Step::Shown(shown),
+        Journal::covering(seen, spec, plan)?,
+        is_due.then_some(RESTART),
+        healthy(spec, &detector)?,
+        trial
+    ])
 }
 
-/// The same for the `kubelet.conf` that is on the disk, unless this kubelet does not renew its certificate.
-pub fn rotation(files: &Files, cluster: &Cluster, node: &Node) -> Result<Plan> {
-    if !files.exists(layout::KUBELET_CONF) || kubelet::configuration(cluster, node)?["rotateCertificates"] == false {
+/// Moves the certificate of `kubelet.conf` to where the kubelet renews it, unless this kubelet does not.
+fn own_store(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    if !seen.exists(layout::KUBELET_CONF)
+        || kubelet::configuration(spec.cluster(), spec.node())?["rotateCertificates"] == false
+    {
         return Ok(Plan::default());
     }
-    rotating(node, connect::kubeconfig(files, layout::KUBELET_CONF)?)
+    keystore::in_kubelets_store(spec.node(), keystore::kubeconfig(seen, layout::KUBELET_CONF)?)
+}
+
+pub fn rotation(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let plan = own_store(spec, seen)?;
+    let restart = plan.is_change().then_some(RESTART);
+    Ok(plan.then(restart))
 }
 
 /// Clears away the pods of an earlier try that have crashed or are out of date. Left to the kubelet, one that is in
 /// back-off would wait for minutes, and an old one would hold up its successor for its whole grace period.
-pub async fn clear_failed_try(run: &Run, node: &Node) -> Result<()> {
-    let containers = Runtime::at(&node.cri_socket).control_plane().await.unwrap_or_default();
-    let is_abandoned = |found: &Container| {
-        found.origin == Origin::Standby && !run.files.exists(found.component.standby_manifest_path())
+fn failed_pods(seen: &Observed) -> Plan {
+    let containers = seen.containers().unwrap_or_default();
+    let is_abandoned =
+        |it: &Container| it.hosting == Hosting::Standby && !seen.exists(it.component.standby_manifest_path());
+    let statics = || containers.iter().filter(|it| it.hosting == Hosting::Static || is_abandoned(it));
+    let is_current = |it: &Container| {
+        it.is_running()
+            && it.hosting == Hosting::Static
+            && seen.changed(it.component.manifest_path()).is_some_and(|at| at < it.created)
     };
-    let statics = || containers.iter().filter(|found| found.origin == Origin::Static || is_abandoned(found));
-    let is_current = |found: &Container| {
-        let written = run.files.changed(found.component.manifest_path());
-        found.is_running() && found.origin == Origin::Static && written.is_some_and(|at| at < found.created)
+    let stale = statics().filter(|it| !statics().any(|other| other.pod == it.pod && is_current(other)));
+    let pods: BTreeSet<_> = stale.map(|it| it.pod.clone()).collect();
+    plan![
+        (!pods.is_empty()).then_some(Step::Service(Verb::Stop, KUBELET)),
+        pods.into_iter().map(Step::NoPod).collect::<Plan>()
+    ]
+}
+
+/// A failure detector for what the kubelet does from its last start on.
+pub fn detector(seen: &Observed) -> Result<FailureDetector> {
+    Ok(FailureDetector::of_kubelet(seen.unit(KUBELET)?.started.unwrap_or(seen.now)))
+}
+
+pub fn healthy(spec: &NodeSpec, detector: &FailureDetector) -> Result<Option<Wait>> {
+    let wait = |address| {
+        let answers = move |seen: &Observed| Ok(Progress::of(seen.anonymous(format!("http://{address}"), "/healthz")));
+        Wait::new("the kubelet", spec.node().timeouts.kubelet.0, answers).guarded(detector)
     };
-    let stale = statics().filter(|found| !statics().any(|other| other.sandbox == found.sandbox && is_current(other)));
-    let pods: BTreeMap<_, _> = stale.map(|found| (found.sandbox.clone(), found.pod_name.clone())).collect();
-    if !pods.is_empty() {
-        let removals = pods.into_iter().map(|(id, name)| Step::NoPod { socket: node.cri_socket.clone(), id, name });
-        run.apply([Step::Service(Verb::Stop, KUBELET)].into_iter().chain(removals).collect::<Plan>()).await?;
-    }
-    Ok(())
-}
-
-/// Keeps a kubelet that has no files yet from starting before [`start`]: systemd tries it again every few seconds.
-/// One that has them may be at work, and is left alone, since the run can still fail before it gets to [`start`].
-pub async fn hold_back(run: &Run) -> Result<()> {
-    let is_new = !run.files.exists(layout::KUBELET_CONFIG);
-    run.apply(Plan::from_iter(is_new.then_some(Step::Service(Verb::Stop, KUBELET)))).await.map(drop)
-}
-
-/// Makes sure that the kubelet runs with its present files. `changed` says that this run has just written one.
-pub async fn start(run: &Run, changed: bool) -> Result<()> {
-    let unit = systemd::unit(KUBELET).await?;
-    let mut restart = changed || unit.state != systemd::State::Running;
-    if !run.keep_existing {
-        // An earlier run may have been killed between writing the files and restarting the kubelet.
-        let files = [layout::KUBELET_FLAGS, layout::KUBELET_CONFIG, layout::KUBELET_CONF];
-        restart |= files.iter().any(|path| run.files.changed(path) > unit.started);
-    }
-    let enable = (!run.keep_existing && !unit.enabled).then_some(Step::Service(Verb::Enable, KUBELET));
-    run.apply(enable.into_iter().chain(restart.then_some(Step::Service(Verb::Restart, KUBELET))).collect::<Plan>())
-        .await
-        .map(drop)
-}
-
-/// A lookout for what the kubelet does from its last start on.
-pub async fn lookout(node: &Node) -> Result<Lookout> {
-    let since = systemd::unit(KUBELET).await?.started.unwrap_or_else(kadm_host::now);
-    Ok(Lookout::new(node, since, Origin::Static, &[]))
-}
-
-pub async fn wait_until_healthy(run: &Run, cluster: &Cluster, node: &Node, lookout: &mut Lookout) -> Result<()> {
-    let Some(address) = kubelet::health_address(cluster, node)? else { return Ok(()) };
-    let health = Api::anonymous(&format!("http://{address}"))?;
-    run.wait("the kubelet", node.timeouts.kubelet.0, async || {
-        lookout.check().await?;
-        Ok(Progress::of(health.bytes("/healthz").await))
-    })
-    .await
+    Ok(kubelet::health_address(spec.cluster(), spec.node())?.map(wait))
 }

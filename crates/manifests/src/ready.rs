@@ -1,115 +1,82 @@
 //! The wait for the control plane.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use kadm_components::Pod;
-use kadm_config::{Component, Master, Node, layout, release::Gate};
-use kadm_engine::{Error, Kind, Probe, Progress, Result, Run, cause::Lookout, connect};
-use kadm_host::{
-    Files,
-    cri::Origin,
-    network,
-    systemd::{self, KUBELET},
-};
+use kadm_config::{Component, ControlPlane, release::Gate};
+use kadm_plan::{Check, Disk, Error, Kind, Observed, Plan, Progress, Result, Step, Wait, cri::Hosting, plan};
+use kadm_state::{NodeSpec, known_good::KnownGood, manifest};
 
-/// How long a shared endpoint may turn connections away once this master's own API server is ready.
-const ENDPOINT_PATIENCE: Duration = Duration::from_secs(5);
+use crate::kubelet;
 
-fn static_pods(files: &Files) -> Result<Vec<Pod>> {
-    Component::ALL.into_iter().filter_map(|it| kadm_engine::manifest::of(files, it).transpose()).collect()
-}
+/// How long a shared endpoint may turn connections away once this control-plane node's own API server is ready.
+const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Looks after the static pods that are on the disk, from the last change to them or to the kubelet on.
-pub async fn lookout(run: &Run, node: &Node) -> Result<Lookout> {
-    let started = if run.dry_run { None } else { systemd::unit(KUBELET).await?.started };
-    let since = Component::ALL.map(|it| run.files.changed(it.manifest_path())).into_iter().fold(started, Ord::max);
-    let pods = if run.dry_run { Vec::new() } else { static_pods(&run.files)? };
-    Ok(Lookout::new(node, since.unwrap_or_else(kadm_host::now), Origin::Static, &pods))
-}
-
-/// Waits for the kubelet, and for any answer from the API server at `url`. It then idles for a second before it is ready.
-pub async fn wait_for_first_answer(run: &Run, master: &Master, url: &str, lookout: &mut Lookout) -> Result<()> {
-    crate::kubelet::wait_until_healthy(run, &master.cluster, &master.node, lookout).await?;
-    let server = kadm_cluster::Api::anonymous(url)?.with_deadline(Duration::from_secs(1));
-    run.wait("kube-apiserver to start", master.node.timeouts.control_plane.0, async || {
-        match server.bytes("/livez/ping").await {
-            Err(error) if error.code().is_none() => {
-                lookout.check().await.map(|()| Progress::Pending(error.to_string()))
-            }
-            _ => Ok(Progress::Done),
-        }
-    })
-    .await
-}
-
-/// Waits for the kubelet and for the static pods that are on the disk, and stops early on a sure failure.
-pub async fn wait_for_control_plane(run: &Run, master: &Master) -> Result<()> {
-    wait(run, master, &mut lookout(run, &master.node).await?).await
-}
-
-/// The same, with a lookout that has been at work for longer.
-pub async fn wait(run: &Run, master: &Master, lookout: &mut Lookout) -> Result<()> {
-    if run.dry_run {
-        return Ok(());
+/// Waits for the kubelet and for the pods that are on the disk, and stops early on a sure failure.
+pub fn ready(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(control_plane) = spec.control_plane() else { return Ok(Plan::default()) };
+    let pods =
+        Component::ALL.into_iter().filter_map(|it| manifest::of(seen, it).transpose()).collect::<Result<Vec<_>>>()?;
+    let mut detector = kubelet::detector(seen)?;
+    detector.since =
+        pods.iter().filter_map(|pod| seen.changed(pod.component().manifest_path())).fold(detector.since, Ord::max);
+    detector.expected = pods.iter().map(|pod| (Hosting::Static, pod.clone())).collect();
+    // A static API server is asked directly, so that a standby cannot answer for a broken one.
+    let own = pods.iter().find(|pod| pod.component() == Component::ApiServer);
+    if own.is_none() && spec.join().is_some() && !spec.keeps_edits(seen) {
+        detector.expected.extend(KnownGood::load(seen, Component::ApiServer)?.map(|good| (Hosting::Standby, good.pod)));
     }
-    let (files, node, pods) = (&run.files, &master.node, static_pods(&run.files)?);
-    crate::kubelet::wait_until_healthy(run, &master.cluster, node, lookout).await?;
-    let api_server = Probe::at(files, Component::ApiServer, &own_server(files, master)?)?;
-    let mut pending = vec![(Component::ApiServer, api_server)];
-    if master.cluster.gate(Gate::WaitForAllControlPlaneComponents) {
-        for pod in
-            pods.iter().filter(|pod| matches!(pod.component(), Component::ControllerManager | Component::Scheduler))
-        {
-            pending.push((pod.component(), Probe::of(files, pod)?));
-        }
+    let mut servers = vec![(
+        Component::ApiServer,
+        own.map_or_else(|| control_plane.local_endpoint().url(), |pod| pod.health_server()),
+    )];
+    if control_plane.cluster.gate(Gate::WaitForAllControlPlaneComponents) {
+        let elected =
+            pods.iter().filter(|pod| matches!(pod.component(), Component::ControllerManager | Component::Scheduler));
+        servers.extend(elected.map(|pod| (pod.component(), pod.health_server())));
     }
-    let deadline = Instant::now() + node.timeouts.control_plane.0;
-    for (component, probe) in pending {
-        let left = Duration::from_secs(deadline.saturating_duration_since(Instant::now()).as_secs_f64().round() as u64);
-        run.wait(component.name(), left, async || {
-            let progress = Progress::of(probe.thorough().await);
-            if let Progress::Pending(_) = progress {
-                lookout.check().await?;
-            }
-            Ok(progress)
-        })
-        .await?;
-    }
-    wait_for_endpoint(run, master).await
+    let wait = |(component, server): (Component, String)| {
+        let is_healthy = move |seen: &Observed| Ok(Progress::of(seen.health_at(component, &server, Check::Thorough)));
+        Wait::new(component.name(), spec.limit(), is_healthy).guarded(&detector)
+    };
+    let servers: Plan = servers.into_iter().map(wait).collect();
+    // A joiner has come through the endpoint, and after a restore it may not lead here yet.
+    Ok(plan![
+        kubelet::healthy(spec, &detector)?,
+        servers,
+        Step::Release,
+        spec.is_new().then(|| endpoint(spec, control_plane))
+    ])
 }
 
-/// A static API server is asked directly, so that a standby cannot answer for a broken one.
-pub fn own_server(files: &Files, master: &Master) -> Result<String> {
-    let own = kadm_engine::manifest::of(files, Component::ApiServer)?;
-    Ok(own.map_or_else(|| master.local_endpoint().url(), |pod| pod.health_server()))
-}
-
-async fn wait_for_endpoint(run: &Run, master: &Master) -> Result<()> {
-    let endpoint = master.cluster_endpoint();
-    if endpoint == master.local_endpoint() {
-        return Ok(());
+fn endpoint(spec: &NodeSpec, control_plane: &ControlPlane) -> Plan {
+    let (endpoint, own, waits_out) = (control_plane.cluster_endpoint(), control_plane.api, spec.waits_for_endpoint);
+    if endpoint == control_plane.local_endpoint() {
+        return Plan::default();
     }
-    let api = connect::at(&run.files, layout::SCHEDULER_CONF, &endpoint.url())?.with_deadline(Duration::from_secs(3));
-    let (start, mut warned) = (Instant::now(), false);
-    run.wait(&format!("controlPlaneEndpoint {endpoint}"), master.node.timeouts.control_plane.0, async || {
+    let (subject, limit) = (format!("controlPlaneEndpoint {endpoint}"), spec.limit());
+    let until = move |seen: &Observed, is_strict: bool| {
         // A balancer that takes the connection but does not route it yet is making progress.
-        let (message, sure) = match network::reach(&endpoint).await {
-            Err(cause) => (cause.to_string(), start.elapsed() >= ENDPOINT_PATIENCE - Duration::from_secs(1)),
-            Ok(()) => match api.bytes("/readyz").await {
-                Ok(_) => return Ok(Progress::Done),
-                Err(error) => (error.to_string(), matches!(error, kadm_cluster::Error::Untrusted { .. })),
-            },
+        let reached = seen.reach(endpoint.clone());
+        let is_late = reached.is_err() && seen.waited >= ENDPOINT_TIMEOUT;
+        let Err(error) = reached.and_then(|()| seen.health_at(Component::ApiServer, endpoint.url(), Check::Quick))
+        else {
+            return Ok(Progress::Done);
         };
-        let failure = format!("the API server is ready, but not at controlPlaneEndpoint {endpoint}: {message}");
-        if sure && !run.patient {
-            let remedy =
-                format!("point that endpoint at {}, or correct it, then run the same command again", master.api);
-            return Err(Error::new(Kind::Cluster, failure).remedy(remedy));
+        if !is_strict || !(is_late || error.0.is_untrusted) {
+            return Ok(Progress::Pending(error.0.message));
         }
-        if start.elapsed() >= ENDPOINT_PATIENCE && !std::mem::replace(&mut warned, true) {
-            run.warn(failure);
-        }
-        Ok(Progress::Pending(message))
-    })
-    .await
+        let message =
+            format!("the API server is ready, but not at controlPlaneEndpoint {endpoint}: {}", error.0.message);
+        Err(Error::new(Kind::Cluster, message)
+            .remedy(format!("point that endpoint at {own}, or correct it, then run the same command again")))
+    };
+    let lenient = until.clone();
+    let strict = Wait::new(&subject, if waits_out { limit.min(2 * ENDPOINT_TIMEOUT) } else { limit }, move |seen| {
+        until(seen, true)
+    });
+    if waits_out {
+        plan![Step::optional(strict), Wait::new(subject, limit, move |seen| lenient(seen, false))]
+    } else {
+        strict.into()
+    }
 }

@@ -69,7 +69,7 @@ impl Certificate {
     /// When it was made, if it was dated back as kadm and kubeadm do it.
     pub fn issued(&self) -> Timestamp {
         self.not_before
-            .checked_add(crate::issue::BACKDATE)
+            .checked_add(crate::profile::BACKDATE)
             .ok()
             .filter(|at| *at < self.not_after)
             .unwrap_or(self.not_before)
@@ -202,5 +202,19 @@ impl Bundle {
 impl From<Certificate> for Bundle {
     fn from(certificate: Certificate) -> Self {
         Self(vec![certificate])
+    }
+}
+
+impl PrivateKey {
+    /// Whether PEM text holds this key's public half: by itself, in a certificate or in the private key, all of which
+    /// the API server reads. It may hold others too, while keys are being rotated.
+    pub fn is_listed_in(&self, text: &str) -> bool {
+        let ours = [self.pair.subject_public_key_info(), self.pair.der_bytes().to_vec()];
+        let is_ours = |der: &[u8]| {
+            ours.iter().any(|own| own == der)
+                || Certificate::from_der(der).is_ok_and(|it| it.check_key(self).is_ok())
+                || rcgen::KeyPair::try_from(der).is_ok_and(|it| it.der_bytes() == self.pair.der_bytes())
+        };
+        pem::parse_many(text).unwrap_or_default().iter().any(|block| is_ours(block.contents()))
     }
 }

@@ -1,38 +1,14 @@
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kadm_config::{Host, San};
 use rcgen::{
     BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyIdMethod, KeyUsagePurpose, SanType,
 };
 
-use crate::{Bundle, Certificate, Error, PrivateKey, Result, der, to_pem};
-
-/// Certificates start this early, so that a node whose clock is a little behind accepts them.
-pub(crate) const BACKDATE: SignedDuration = SignedDuration::from_mins(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Usage {
-    Server,
-    Client,
-    Both,
-}
-
-/// Who a certificate is for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Profile {
-    pub common_name: String,
-    pub organizations: Vec<String>,
-    pub sans: Vec<San>,
-    pub usage: Usage,
-}
+use crate::{Bundle, Certificate, Error, PrivateKey, Profile, Result, Usage, der, profile::BACKDATE, to_pem};
 
 impl Profile {
-    pub fn client(common_name: impl Into<String>, organizations: &[&str]) -> Self {
-        let organizations = organizations.iter().map(|name| (*name).into()).collect();
-        Self { common_name: common_name.into(), organizations, sans: Vec::new(), usage: Usage::Client }
-    }
-
     fn subject(&self) -> Vec<u8> {
         der::name(&self.organizations, &self.common_name)
     }

@@ -1,7 +1,7 @@
 use kadm_config::documents::KeyAlgorithm;
-use rcgen::{KeyPair, PublicKeyData, RsaKeySize};
+use rcgen::{KeyPair, RsaKeySize};
 
-use crate::{Certificate, Error, Result, to_pem};
+use crate::{Error, Result, to_pem};
 
 pub struct PrivateKey {
     pub(crate) pair: KeyPair,
@@ -39,17 +39,5 @@ impl PrivateKey {
 
     pub fn public_pem(&self) -> String {
         self.pair.public_key_pem()
-    }
-
-    /// Whether PEM text holds this key's public half: by itself, in a certificate or in the private key, all of which
-    /// the API server reads. It may hold others too, while keys are being rotated.
-    pub fn is_listed_in(&self, text: &str) -> bool {
-        let ours = [self.pair.subject_public_key_info(), self.pair.der_bytes().to_vec()];
-        let is_ours = |der: &[u8]| {
-            ours.iter().any(|own| own == der)
-                || Certificate::from_der(der).is_ok_and(|it| it.check_key(self).is_ok())
-                || KeyPair::try_from(der).is_ok_and(|it| it.der_bytes() == self.pair.der_bytes())
-        };
-        pem::parse_many(text).unwrap_or_default().iter().any(|block| is_ours(block.contents()))
     }
 }

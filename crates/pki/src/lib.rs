@@ -6,12 +6,12 @@ mod certificate;
 mod der;
 mod issue;
 mod key;
-mod stock;
+mod profile;
 
 pub use certificate::{Bundle, Certificate, requested_profile};
-pub use issue::{Authority, Profile, Usage, signing_request};
+pub use issue::{Authority, signing_request};
 pub use key::PrivateKey;
-pub use stock::KeyStock;
+pub use profile::{Profile, Usage};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,35 +1,34 @@
 //! A firewalld that would keep the other nodes out.
 
-use kadm_config::{Master, Runs, layout};
-use kadm_host::{firewalld, network};
+use kadm_config::{ControlPlane, Runs, layout};
+use kadm_plan::Observed;
 
-use crate::{Candidate, Findings};
+use crate::findings::{Candidate, Findings};
 
 const CHECK: &str = "Firewalld";
 
 /// The TCP ports that other nodes connect to.
-fn incoming(master: Option<&Master>) -> Vec<u16> {
+fn incoming(control_plane: Option<&ControlPlane>) -> Vec<u16> {
     let mut ports = vec![layout::KUBELET_PORT];
-    if let Some(master) = master {
-        ports.extend(master.own_etcd().into_iter().flat_map(|_| [layout::ETCD_CLIENT_PORT, layout::ETCD_PEER_PORT]));
-        if master.runs != Runs::Etcd {
-            ports.push(master.api.port());
-            ports.extend(master.cluster.kadm.discovery_service.then_some(layout::DISCOVERY_PORT));
+    if let Some(control_plane) = control_plane {
+        ports.extend(
+            control_plane.own_etcd().into_iter().flat_map(|_| [layout::ETCD_CLIENT_PORT, layout::ETCD_PEER_PORT]),
+        );
+        if control_plane.runs != Runs::Etcd {
+            ports.push(control_plane.api.port());
+            ports.extend(control_plane.cluster.kadm.discovery_service.then_some(layout::DISCOVERY_PORT));
         }
     }
     ports.sort_unstable();
     ports
 }
 
-pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
-    if !firewalld::is_active().await {
-        return;
-    }
-    let address = candidate.master.map(|master| master.api.ip()).or(network::default_addresses().first().copied());
-    let mut ports = incoming(candidate.master);
+pub fn check(seen: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
+    let mut ports = incoming(candidate.control_plane);
     let list = |ports: &[u16]| ports.iter().map(u16::to_string).collect::<Vec<_>>().join(", ");
-    let zone = match firewalld::zone(address.and_then(network::interface).as_deref()).await {
-        Ok(zone) => zone,
+    let zone = match seen.zone(candidate.control_plane.map(|control_plane| control_plane.api.ip())) {
+        Ok(Some(zone)) => zone,
+        Ok(None) => return,
         Err(error) => {
             let remedy = format!("see to it that TCP ports {} are open", list(&ports));
             return findings.warn(CHECK, format!("firewalld is active, and {error}"), remedy);

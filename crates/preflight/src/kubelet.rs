@@ -6,18 +6,18 @@ use kadm_config::{
     release::{KUBELET_SKEW, Release},
     removed_flags::{self, Program},
 };
-use kadm_engine::Result;
-use kadm_host::{
-    Files,
-    cri::Runtime,
-    facts, kernel,
-    systemd::{self, KUBELET, State},
+use kadm_plan::{
+    Disk, Observed, Result,
+    systemd::{KUBELET, State},
 };
 
-use crate::{Candidate, Findings, prepare::unit};
+use crate::{
+    findings::{Candidate, Findings},
+    prepare::unit,
+};
 
-pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
-    let (control_plane, installed) = (&candidate.cluster.version, facts::kubelet_version().await);
+pub fn check(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    let (control_plane, installed) = (&candidate.cluster.version, files.kubelet_version()?);
     let skew = match &installed {
         None => Some("there is no working kubelet on the PATH".into()),
         Some(version) if version.minor > control_plane.minor => {
@@ -32,15 +32,15 @@ pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Find
     if let Some(message) = skew {
         findings.fail("KubeletVersion", message, format!("install the kubelet 1.{}", control_plane.minor));
     }
-    service(files, findings).await;
+    service(files, findings);
     extra_args(files, candidate, findings);
-    cgroup_driver(files, candidate, findings).await?;
+    cgroup_driver(files, candidate, findings)?;
     would_start(files, candidate.cluster, candidate.node, installed.as_ref().unwrap_or(control_plane), findings)
 }
 
-async fn service(files: &Files, findings: &mut Findings) {
+fn service(files: &Observed, findings: &mut Findings) {
     let check = "Service-Kubelet";
-    match systemd::unit(KUBELET).await {
+    match files.unit(KUBELET) {
         Err(error) => {
             findings.fail(check, format!("systemd does not answer: {error}"), "kadm needs a machine that runs systemd")
         }
@@ -59,7 +59,7 @@ async fn service(files: &Files, findings: &mut Findings) {
 }
 
 /// `KUBELET_EXTRA_ARGS` comes last on the command line, so it wins over what kadm relies on.
-fn extra_args(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
+fn extra_args(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
     let (path, flags) = unit::extra_args(files).unwrap_or_default();
     let (name, own) = (&candidate.node.name, &candidate.node.registration.kubelet_extra_args);
     let last = [(path, &flags), ("kubeletExtraArgs", own)]
@@ -70,12 +70,12 @@ fn extra_args(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings)
         findings.fail("KubeletExtraArgs", message, format!("give --node-name {other}, or take that flag out"));
     }
     let first = flags.get("node-ip").and_then(|list| list.split(',').next()?.parse::<std::net::IpAddr>().ok());
-    if let Some(master) = candidate.master.filter(|master| master.cluster.kadm.self_host)
-        && let Some(other) = first.filter(|it| *it != master.api.ip() && !it.is_unspecified())
+    if let Some(control_plane) = candidate.control_plane.filter(|control_plane| control_plane.cluster.kadm.self_host)
+        && let Some(other) = first.filter(|it| *it != control_plane.api.ip() && !it.is_unspecified())
     {
         let message = format!(
             "{path} gives this node the address {other}, but its API server is to advertise {}",
-            master.api.ip()
+            control_plane.api.ip()
         );
         findings.fail(
             "KubeletExtraArgs",
@@ -85,15 +85,14 @@ fn extra_args(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings)
     }
 }
 
-async fn cgroup_driver(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
-    let (runtime, flags) = (Runtime::at(&candidate.node.cri_socket), unit::flags(files, candidate.node));
+fn cgroup_driver(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    let (runtime, flags) = (files.cgroup_driver()?, unit::flags(files, candidate.node));
     let config = kubelet::configuration(candidate.cluster, candidate.node)?;
     let asks_runtime = config["featureGates"]["KubeletCgroupDriverFromCRI"] != false;
-    if asks_runtime && runtime.announced_cgroup_driver().await.is_some() {
+    if asks_runtime && runtime.is_some_and(|(_, is_announced)| is_announced) {
         return Ok(());
     }
-    if let (Some(wanted), Some(actual)) =
-        (flags.get("cgroup-driver").or(config["cgroupDriver"].as_str()), runtime.cgroup_driver().await)
+    if let (Some(wanted), Some((actual, _))) = (flags.get("cgroup-driver").or(config["cgroupDriver"].as_str()), runtime)
         && wanted != actual.to_string()
     {
         let message = format!("the kubelet would use the {wanted} cgroup driver, but the runtime uses {actual}");
@@ -112,7 +111,7 @@ async fn cgroup_driver(files: &Files, candidate: &Candidate<'_>, findings: &mut 
 
 /// What the kubelet of `version` would refuse on this machine.
 pub fn would_start(
-    files: &Files,
+    files: &Observed,
     cluster: &Cluster,
     node: &Node,
     version: &Version,
@@ -120,7 +119,7 @@ pub fn would_start(
 ) -> Result<()> {
     let flag = unit::flags(files, node).get("fail-cgroupv1").map(|value| value == "true");
     let setting = flag.or(kubelet::configuration(cluster, node)?["failCgroupV1"].as_bool());
-    if !kernel::has_cgroup_v2(files) && setting.unwrap_or(Release::of(version).refuses_cgroup_v1) {
+    if !files.exists("/sys/fs/cgroup/cgroup.controllers") && setting.unwrap_or(Release::of(version).refuses_cgroup_v1) {
         let message = format!("this machine has cgroup v1, which the kubelet {version} would refuse");
         let remedy = "boot with cgroup v2, or set `failCgroupV1: false` in the KubeletConfiguration";
         findings.fail("SystemVerification", message, remedy);

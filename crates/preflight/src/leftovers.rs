@@ -1,13 +1,13 @@
 //! What another cluster left on this machine.
 
-use kadm_config::{Component, Master, Runs, layout};
-use kadm_host::Files;
+use kadm_config::{Component, ControlPlane, Runs, layout};
+use kadm_plan::{Disk, Observed};
 
-use crate::{Candidate, Findings, path_check};
+use crate::findings::{Candidate, Findings, path_check};
 
-pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
-    let paths = match candidate.master {
-        Some(master) if master.runs == Runs::Etcd => {
+pub fn check(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
+    let paths = match candidate.control_plane {
+        Some(control_plane) if control_plane.runs == Runs::Etcd => {
             vec![layout::KUBELET_CONF.into(), Component::Etcd.manifest_path()]
         }
         Some(_) => Component::ALL.map(Component::manifest_path).to_vec(),
@@ -20,7 +20,7 @@ pub fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) 
             "run `kadm reset` to remove that cluster",
         );
     }
-    let etcd = candidate.master.and_then(Master::own_etcd);
+    let etcd = candidate.control_plane.and_then(ControlPlane::own_etcd);
     let own_folder = candidate.stored.and_then(|record| Some(&record.cluster().local_etcd()?.data_dir));
     let Some(etcd) = etcd.filter(|etcd| own_folder != Some(&etcd.data_dir)) else { return };
     let folder = etcd.data_dir.as_str();

@@ -1,40 +1,37 @@
 //! The hardware and the kernel.
 
 use kadm_components::kubelet;
-use kadm_config::{Master, layout};
-use kadm_engine::{Result, Run};
-use kadm_host::{
-    Files,
+use kadm_config::{ControlPlane, layout};
+use kadm_plan::{
+    Disk, Observed, Result,
     kernel::{self, Module},
-    process,
 };
 
 use crate::{
-    Candidate, Findings, path_check,
+    findings::{Candidate, Findings, path_check},
     prepare::{
-        kernel::{ALL_IPV6_FORWARDING, network_settings},
+        kernel::{ALL_IPV6_FORWARDING, is_available, network_settings},
         unit,
     },
 };
 
 const MIB: u64 = 1 << 20;
 
-pub async fn check(run: &Run, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
-    let files = &run.files;
-    if !process::is_root() {
+pub fn check(files: &Observed, candidate: &Candidate<'_>, changes_kernel: bool, findings: &mut Findings) -> Result<()> {
+    if !files.is_root()? {
         findings.fail("IsPrivilegedUser", "this user is not root", "run the command with sudo");
     }
-    let read = |path: &str| files.read_text(path).ok().flatten().unwrap_or_default();
-    if candidate.master.is_some() {
+    let read = |path: &str| files.text_or_empty(path);
+    if candidate.control_plane.is_some() {
         let cores = read("/proc/cpuinfo").lines().filter(|line| line.starts_with("processor")).count();
         if cores == 1 {
-            findings.fail("NumCPU", "a master needs 2 CPUs, and this machine has 1", "give it another");
+            findings.fail("NumCPU", "a control-plane node needs 2 CPUs, and this machine has 1", "give it another");
         }
         let memory = read("/proc/meminfo").split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok());
         if let Some(mib) = memory.map(|kib| kib / 1024).filter(|mib| *mib < 1700) {
             findings.fail(
                 "Mem",
-                format!("a master needs 1700 MiB of memory, and this machine has {mib}"),
+                format!("a control-plane node needs 1700 MiB of memory, and this machine has {mib}"),
                 "give it more",
             );
         }
@@ -48,16 +45,16 @@ pub async fn check(run: &Run, candidate: &Candidate<'_>, findings: &mut Findings
         findings.warn("Swap", "swap is on, and by default the kubelet does not start then", remedy);
     }
     cgroups(files, findings);
-    if run.changes_kernel {
-        modules(candidate, findings).await
+    if changes_kernel {
+        modules(files, candidate, findings)
     } else {
-        network_sysctls(candidate, findings)
+        network_sysctls(files, candidate, findings)
     }
     disks(files, candidate, findings);
     Ok(())
 }
 
-fn cgroups(files: &Files, findings: &mut Findings) {
+fn cgroups(files: &Observed, findings: &mut Findings) {
     let unified = files.read_text("/sys/fs/cgroup/cgroup.controllers").ok().flatten();
     let present = |name: &&str| match &unified {
         Some(list) => list.split_whitespace().any(|found| found == *name),
@@ -74,9 +71,9 @@ fn cgroups(files: &Files, findings: &mut Findings) {
     }
 }
 
-async fn modules(candidate: &Candidate<'_>, findings: &mut Findings) {
+fn modules(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
     for module in Module::ALL.into_iter().filter(|_| candidate.cluster.has_builtin_network()) {
-        if !module.is_available().await {
+        if !is_available(files, module) {
             let message =
                 format!("the built-in pod network needs the module {}, which modprobe cannot find", module.name);
             findings.fail(
@@ -88,10 +85,10 @@ async fn modules(candidate: &Candidate<'_>, findings: &mut Findings) {
     }
 }
 
-fn network_sysctls(candidate: &Candidate<'_>, findings: &mut Findings) {
+fn network_sysctls(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
     // kubeadm leaves that one out.
     let checked = network_settings(candidate.cluster).into_iter().filter(|setting| *setting != ALL_IPV6_FORWARDING);
-    for setting in checked.filter(|setting| kernel::sysctl(setting).is_none_or(|value| value != "1")) {
+    for setting in checked.filter(|setting| kernel::sysctl(files, setting).is_none_or(|value| value != "1")) {
         let (path, name) = (kernel::sysctl_path(setting).display().to_string(), setting.replace('/', "."));
         let (loss, first) = match setting.starts_with("net/bridge") {
             true => ("no Service on their own node", "modprobe br_netfilter; "),
@@ -102,11 +99,12 @@ fn network_sysctls(candidate: &Candidate<'_>, findings: &mut Findings) {
     }
 }
 
-fn disks(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
+fn disks(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
     // etcd sets aside two log files of 64 MB as it starts.
-    let etcd = candidate.master.and_then(Master::own_etcd).map(|etcd| (etcd.data_dir.as_str(), 192));
+    let etcd = candidate.control_plane.and_then(ControlPlane::own_etcd).map(|etcd| (etcd.data_dir.as_str(), 192));
     let agent = [(layout::STATE_DIR, 1), (layout::AGENT_FOLDERS[0], 64)];
-    let agent = agent.into_iter().filter(|(folder, _)| candidate.cluster.kadm.agent && !files.is_read_only(folder));
+    let agent =
+        agent.into_iter().filter(|(folder, _)| candidate.cluster.kadm.agent && !files.location(folder).is_read_only);
     for (folder, needed) in
         [(layout::KUBERNETES_DIR, 1), (layout::KUBELET_DIR, 16)].into_iter().chain(etcd).chain(agent)
     {

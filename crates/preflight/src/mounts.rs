@@ -2,20 +2,20 @@
 
 use kadm_components::{Situation, static_pod};
 
-use crate::{Candidate, Findings};
+use crate::findings::{Candidate, Findings};
 
 pub fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
-    let Some(master) = candidate.master else { return };
-    for pod in master
+    let Some(control_plane) = candidate.control_plane else { return };
+    for pod in control_plane
         .components()
         .into_iter()
-        .filter_map(|component| static_pod(master, component, &Situation::default()).ok())
+        .filter_map(|component| static_pod(control_plane, component, &Situation::default()).ok())
     {
         for message in pod.unmounted() {
             let component = pod.component();
             let remedy = match component {
                 kadm_config::Component::Etcd => {
-                    format!("use etcd.local.dataDir or {}, or mount it with a patch", master.cluster.pki("etcd"))
+                    format!("use etcd.local.dataDir or {}, or mount it with a patch", control_plane.cluster.pki("etcd"))
                 }
                 _ => format!("add it to {}.extraVolumes", component.section()),
             };

@@ -3,30 +3,31 @@
 use std::net::IpAddr;
 
 use kadm_components::{Situation, static_pod};
-use kadm_config::{Component, Master, layout};
-use kadm_host::{
-    network,
-    systemd::{self, KUBELET},
+use kadm_config::{Component, ControlPlane, layout};
+use kadm_plan::{Observed, Result, systemd::KUBELET};
+
+use crate::{
+    findings::{Candidate, Findings},
+    prepare::unit,
 };
 
-use crate::{Candidate, Findings, prepare::unit};
-
-pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
-    taken_ports(candidate, findings).await;
+pub fn check(seen: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    taken_ports(seen, candidate, findings);
     proxy(candidate, findings);
-    let Some(master) = candidate.master else { return };
-    let own = network::addresses();
-    if !own.contains(&master.api.ip()) {
+    let Some(control_plane) = candidate.control_plane else { return Ok(()) };
+    let own = seen.addresses()?;
+    if !own.contains(&control_plane.api.ip()) {
         let list = own.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let message = format!("the advertised address {} is not one of this machine's ({list})", master.api.ip());
+        let message =
+            format!("the advertised address {} is not one of this machine's ({list})", control_plane.api.ip());
         findings.fail(
             "AdvertiseAddress",
             message,
             "give one of those; a public or shared address belongs in controlPlaneEndpoint",
         );
     }
-    if let Some(endpoint) = &master.cluster.config.control_plane_endpoint
-        && let Err(cause) = network::resolve(endpoint).await
+    if let Some(endpoint) = &control_plane.cluster.config.control_plane_endpoint
+        && let Err(cause) = seen.resolve(endpoint.clone())
     {
         findings.fail(
             "ControlPlaneEndpoint",
@@ -34,36 +35,41 @@ pub async fn check(candidate: &Candidate<'_>, findings: &mut Findings) {
             "make the name resolve on every node, or correct it",
         );
     }
+    Ok(())
 }
 
-fn master_ports(master: &Master) -> Vec<u16> {
-    let servers = master.components().into_iter().filter(|component| *component != Component::Etcd);
-    let pods = servers.clone().filter_map(|component| static_pod(master, component, &Situation::default()).ok());
+fn control_plane_ports(control_plane: &ControlPlane) -> Vec<u16> {
+    let servers = control_plane.components().into_iter().filter(|component| *component != Component::Etcd);
+    let pods = servers.clone().filter_map(|component| static_pod(control_plane, component, &Situation::default()).ok());
     let mut ports: Vec<_> = pods.map(|pod| pod.port()).collect();
-    if let Some(etcd) = master.own_etcd() {
+    if let Some(etcd) = control_plane.own_etcd() {
         let defaults = [("listen-client-urls", layout::ETCD_CLIENT_PORT), ("listen-peer-urls", layout::ETCD_PEER_PORT)];
         ports
             .extend(defaults.into_iter().filter(|(flag, _)| etcd.extra_args.get(flag).is_none()).map(|(_, port)| port));
     }
-    if master.cluster.kadm.agent {
+    if control_plane.cluster.kadm.agent {
         ports.extend(servers.map(Component::standby_port));
     }
     ports
 }
 
 /// The TCP ports that must be free on a node.
-pub fn ports(has_agent: bool, master: Option<&Master>, proxy_port: Option<u16>) -> std::collections::BTreeSet<u16> {
+pub fn ports(
+    has_agent: bool,
+    control_plane: Option<&ControlPlane>,
+    proxy_port: Option<u16>,
+) -> std::collections::BTreeSet<u16> {
     let fixed = [Some(layout::KUBELET_PORT), has_agent.then_some(layout::AGENT_PORT), proxy_port];
-    fixed.into_iter().flatten().chain(master.map(master_ports).unwrap_or_default()).collect()
+    fixed.into_iter().flatten().chain(control_plane.map(control_plane_ports).unwrap_or_default()).collect()
 }
 
-async fn taken_ports(candidate: &Candidate<'_>, findings: &mut Findings) {
-    let mut wanted = ports(candidate.cluster.kadm.agent, candidate.master, candidate.proxy_port);
-    if systemd::unit(KUBELET).await.is_ok_and(|kubelet| unit::runs_bare(&kubelet)) {
+fn taken_ports(seen: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) {
+    let mut wanted = ports(candidate.cluster.kadm.agent, candidate.control_plane, candidate.proxy_port);
+    if seen.unit(KUBELET).is_ok_and(|kubelet| unit::runs_bare(seen, &kubelet)) {
         wanted.remove(&layout::KUBELET_PORT);
     }
-    for port in wanted.into_iter().filter(|port| network::is_port_taken(*port)) {
-        let owner = network::port_owner(port);
+    for port in wanted.into_iter().filter(|port| seen.is_port_taken(*port).unwrap_or(false)) {
+        let owner = seen.port_owner(port).unwrap_or_default();
         let is_ours =
             owner.as_ref().is_none_or(|name| ["kube", "etcd", "kadm"].iter().any(|ours| name.starts_with(ours)));
         if !(candidate.stored.is_some() && is_ours) {
@@ -85,7 +91,8 @@ fn proxy(candidate: &Candidate<'_>, findings: &mut Findings) {
     }
     let networking = &candidate.cluster.config.networking;
     let ranges = networking.service_subnet.iter().chain(networking.pod_subnet.iter().flat_map(|ranges| ranges.iter()));
-    let wanted = ranges.chain(candidate.master.map(|master| master.api.ip().into())).collect::<Vec<_>>();
+    let wanted =
+        ranges.chain(candidate.control_plane.map(|control_plane| control_plane.api.ip().into())).collect::<Vec<_>>();
     if let Some(value) = no_proxy(variable("NO_PROXY").map_or("", String::as_str), &wanted) {
         let message = "HTTPS_PROXY is set, and the components would send the cluster's own traffic to it";
         findings.warn("HTTPProxyCIDR", message, format!("set NO_PROXY={value}"));

@@ -3,17 +3,17 @@
 use std::path::Path;
 
 use kadm_config::layout;
-use kadm_host::{Files, process};
+use kadm_plan::{Disk, Observed, Result};
 
 use crate::{
-    Candidate, Findings,
+    findings::{Candidate, Findings},
     prepare::plugins::{self, PACKAGE_FOLDERS, Plugins, UPSTREAM_FOLDER},
 };
 
 const CHECK: &str = "PodNetwork";
 
-pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
-    let Plugins { folders, missing, .. } = plugins::survey(files, candidate.node).await;
+pub fn check(files: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    let Plugins { folders, missing, .. } = plugins::survey(files)?;
     if !candidate.cluster.has_builtin_network() {
         let has_none = |folder: &str| files.list(folder).unwrap_or_default().is_empty();
         let is_elsewhere = |folders: &[String]| !folders.iter().any(|it| files.is_same(it, UPSTREAM_FOLDER));
@@ -28,9 +28,9 @@ pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Find
                 "tell the one that you install, or change `bin_dir` in /etc/containerd/config.toml",
             );
         }
-        return;
+        return Ok(());
     }
-    for program in ["ip", "iptables"].into_iter().filter(|program| process::find(program).is_none()) {
+    for program in ["ip", "iptables"].into_iter().filter(|program| files.has_program(*program).is_ok_and(|has| !has)) {
         findings.fail(CHECK, format!("the built-in pod network needs `{program}`"), "install it");
     }
     let is_untrusted = |folder: &&str| missing.iter().any(|name| files.is_file(format!("{folder}/{name}")));
@@ -74,4 +74,5 @@ pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Find
         let (message, remedy) = (format!("{} configures another pod network", other.display()), "move it away");
         if other < own { findings.fail(CHECK, message, remedy) } else { findings.warn(CHECK, message, remedy) }
     }
+    Ok(())
 }

@@ -1,38 +1,31 @@
 //! The runtime, and an external etcd.
 
-use kadm_config::Master;
-use kadm_engine::{cause::runtime_remedy, external_etcd};
-use kadm_host::{Files, cri::Runtime};
+use kadm_config::{ControlPlane, EtcdVersion};
+use kadm_plan::{Disk, Observed, Result, etcd::External};
 
-use crate::{Candidate, Findings};
+use crate::findings::{Candidate, Findings};
 
-pub async fn check(files: &Files, candidate: &Candidate<'_>, findings: &mut Findings) {
-    if let Err(error) = Runtime::at(&candidate.node.cri_socket).version().await {
-        findings.fail("CRI", error.to_string(), runtime_remedy(&error));
+pub fn check(seen: &Observed, candidate: &Candidate<'_>, findings: &mut Findings) -> Result<()> {
+    if let Err(error) = seen.runtime_version() {
+        findings.fail("CRI", error.0.message, error.0.remedy.unwrap_or("see the runtime's journal".into()));
     }
-    if let Some(master) = candidate.master {
-        external_etcd(files, master, findings).await;
-    }
+    candidate.control_plane.map_or(Ok(()), |control_plane| external_etcd(seen, control_plane, findings))
 }
 
-pub async fn external_etcd(files: &Files, master: &Master, findings: &mut Findings) {
-    let Some(external) = &master.cluster.config.etcd.external else { return };
+pub fn external_etcd(files: &Observed, control_plane: &ControlPlane, findings: &mut Findings) -> Result<()> {
+    let Some(external) = &control_plane.cluster.config.etcd.external else { return Ok(()) };
     let paths = [&external.ca_file, &external.cert_file, &external.key_file].into_iter().flatten();
     let missing: Vec<_> = paths.filter(|path| !files.exists(path.as_path())).map(|path| path.as_str()).collect();
     if !missing.is_empty() {
         let message = format!("etcd.external names files that do not exist: {}", missing.join(", "));
-        return findings.fail("ExternalEtcdClientCertificates", message, "copy them from the etcd cluster");
+        findings.fail("ExternalEtcdClientCertificates", message, "copy them from the etcd cluster");
+        return Ok(());
     }
-    let (check, version) = ("ExternalEtcdVersion", &master.cluster.version);
-    let (endpoints, least) = (external_etcd::survey(files, master).await, master.cluster.release().least_external_etcd);
-    let ask = async |url: &String| {
-        kadm_engine::Result::Ok(kadm_engine::connect::etcd_http_at(files, master, url)?.bytes("/version").await?)
-    };
-    let mut silent = Vec::new();
-    for url in &external.http_endpoints {
-        silent.extend(ask(url).await.err());
-    }
-    if let Some(error) = silent.first().filter(|_| silent.len() == external.http_endpoints.len()) {
+    let (check, version) = ("ExternalEtcdVersion", &control_plane.cluster.version);
+    let (endpoints, least) = (files.external_etcd()?, control_plane.cluster.release().least_external_etcd);
+    let silent: Vec<_> =
+        endpoints.iter().take(external.http_endpoints.len()).map(|it| it.http.as_ref().err()).collect();
+    if let Some(Some(error)) = silent.first().filter(|_| silent.iter().all(Option::is_some)) {
         findings.fail(
             check,
             format!("none of etcd.external.httpEndpoints answers: {}", error.0.message),
@@ -40,9 +33,9 @@ pub async fn external_etcd(files: &Files, master: &Master, findings: &mut Findin
         );
     }
     let is_usable = endpoints.iter().any(|endpoint| endpoint.read.is_ok());
-    for external_etcd::Endpoint { url, version: found, read } in endpoints {
+    for External { url, version: found, read, .. } in endpoints {
         let remedy = "check etcd.external, that etcd runs, and that the certificate's user may read and write its keys";
-        match (read, found) {
+        match (read, found.and_then(|it| it.parse::<EtcdVersion>().ok())) {
             (Err(error), _) if is_usable => findings.warn(check, error.0.message, remedy),
             (Err(error), _) => findings.fail(check, format!("no external etcd answers: {}", error.0.message), remedy),
             (Ok(()), Some(found)) if found < least => {
@@ -57,4 +50,5 @@ pub async fn external_etcd(files: &Files, master: &Master, findings: &mut Findin
             }
         }
     }
+    Ok(())
 }

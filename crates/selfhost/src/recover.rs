@@ -1,168 +1,167 @@
 //! Rebuilds a static control plane from the disk alone. It needs neither the API nor the agent.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use kadm_components::Pod;
-use kadm_config::{Component, Master, layout};
-use kadm_engine::{
-    Error, Kind, Plan, Probe, Progress, Result, Run, Step, cause::Lookout, connect, etcd_data, known_good::KnownGood,
-    record::MasterRecord, usable,
+use kadm_config::{
+    Component, ControlPlane,
+    layout::{self, AGENT_UNIT},
 };
-use kadm_host::{
-    cri::{Origin, Runtime},
-    systemd::{self, KUBELET, State, Verb},
+use kadm_plan::{
+    Check, Disk, Error, Fallback, Kind, Observed, Plan, Progress, Result, Step, Wait,
+    cause::FailureDetector,
+    cri::{Container, Hosting},
+    plan,
+    systemd::{KUBELET, State, Verb},
 };
+use kadm_state::{NodeSpec, etcd, known_good::KnownGood, record::Record};
 
 use crate::{
-    standbys,
-    way_back::{Restoration, finish},
-    workloads,
+    rollback::{Candidate, PIVOT_MARK, finish},
+    standbys, workloads,
 };
 
 /// How long a server that answers may be of no use, before the next spec is tried.
 const REFUSAL_LIMIT: Duration = Duration::from_secs(15);
 
-/// What to try in turn: the manifest that is there, which somebody may have mended; each known-good spec, first with the
-/// live files of access; the manifest from before the pivot; and the configuration.
-fn candidates(run: &Run, master: &Master, component: Component) -> Result<Vec<Restoration>> {
-    let present = Restoration::from_file(run, component, &component.manifest_path());
+/// What to try in turn: the manifest that is there, which somebody may have repaired; each known-good spec, first with
+/// the live files of access; the manifest from before the pivot; and the configuration.
+fn candidates(seen: &Observed, control_plane: &ControlPlane, component: Component) -> Result<Vec<Candidate>> {
+    let present = Candidate::from_file(seen, component, &component.manifest_path());
     if component == Component::Etcd {
         // A manifest that cannot be read may be all that says where etcd's data is, so that one is an error.
-        let found = present?
-            .map_or_else(|| Restoration::from_file(run, component, layout::WITHHELD_ETCD), |it| Ok(Some(it)))?;
-        return Ok(vec![found.map_or_else(|| Restoration::from_configuration(run, master, component), Ok)?]);
+        let found =
+            present?.map_or_else(|| Candidate::from_file(seen, component, layout::WITHHELD_ETCD), |it| Ok(Some(it)))?;
+        return Ok(vec![found.map_or_else(|| Candidate::from_configuration(seen, control_plane, component), Ok)?]);
     }
     let mut all = Vec::from_iter(present.unwrap_or_default());
-    for good in
-        KnownGood::in_turn(&run.files, component).into_iter().filter(|it| usable::obstacle_to_rollouts(it).is_none())
-    {
-        all.push(Restoration::from_known_good(run, good)?);
+    for good in KnownGood::in_turn(seen, component).into_iter().filter(|it| it.obstacle_to_rollouts().is_none()) {
+        all.push(Candidate::from_known_good(seen, good)?);
     }
-    all.extend(Restoration::from_file(run, component, &component.parked_path()).unwrap_or_default());
-    all.push(Restoration::from_configuration(run, master, component)?);
-    Ok(all)
+    all.extend(Candidate::from_file(seen, component, &component.parked_path()).unwrap_or_default());
+    all.push(Candidate::from_configuration(seen, control_plane, component)?);
+    let mut distinct: Vec<Candidate> = Vec::new();
+    for it in all {
+        let copies = |it: &Candidate| {
+            it.plan
+                .files()
+                .filter(|(path, ..)| *path != component.manifest_path())
+                .map(|file| file.1.to_vec())
+                .collect::<Vec<_>>()
+        };
+        distinct.extend(distinct.iter().all(|other| other.pod != it.pod || copies(other) != copies(&it)).then_some(it));
+    }
+    Ok(distinct)
 }
 
-pub async fn recover(run: &Run, record: &MasterRecord) -> Result<()> {
-    let (run, master) = (&run.replacing(), &record.master);
-    if !run.files.exists(master.cluster.pki("ca.crt")) {
-        return Err(Error::input(format!("{} is gone", master.cluster.pki("ca.crt")))
+pub fn recover(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(record) = spec.record.control_plane() else { return Ok(Plan::default()) };
+    let (control_plane, limit) = (&record.control_plane, spec.limit());
+    if !seen.exists(control_plane.cluster.pki("ca.crt")) {
+        return Err(Error::input(format!("{} is gone", control_plane.cluster.pki("ca.crt")))
             .remedy("restore the PKI from a backup first"));
     }
-    let all = master.components().into_iter().map(|it| candidates(run, master, it)).collect::<Result<Vec<_>>>()?;
-    let mut members = all.iter().flatten().filter(|it| it.pod.component() == Component::Etcd);
-    members.find_map(|etcd| etcd_data::loss(&run.files, &etcd.pod)).map_or(Ok(()), Err)?;
-
-    let standbys = Component::CONTROL_PLANE.map(|component| Step::Absent(component.standby_manifest_path().into()));
-    run.apply([Step::Service(Verb::Stop, layout::AGENT_UNIT)].into_iter().chain(standbys).collect::<Plan>()).await?;
+    let all = control_plane
+        .components()
+        .into_iter()
+        .map(|it| candidates(seen, control_plane, it))
+        .collect::<Result<Vec<_>>>()?;
+    all.iter()
+        .flatten()
+        .filter(|it| it.pod.component() == Component::Etcd)
+        .find_map(|it| etcd::loss(seen, &it.pod))
+        .map_or(Ok(()), Err)?;
     // The agent must not stay away because this command failed: its standbys may be all that works.
-    let outcome = rebuild(run, record, all).await;
-    if systemd::unit(layout::AGENT_UNIT).await?.enabled && run.files.exists(layout::AGENT_BINARY) {
-        run.apply(Step::Service(Verb::Restart, layout::AGENT_UNIT)).await?;
+    let agent = (seen.unit(AGENT_UNIT)?.enabled && seen.exists(layout::AGENT_BINARY))
+        .then_some(Step::Service(Verb::Restart, AGENT_UNIT));
+    let works = |it: &Vec<Candidate>| {
+        seen.exists(it[0].pod.component().manifest_path()) && matches!(judge(seen, &it[0].pod), Ok(Ok(None)))
+    };
+    if !Record::is_self_hosted(seen)? && !seen.exists(PIVOT_MARK) && all.iter().all(works) {
+        return Ok(plan![
+            workloads::leave(&control_plane.node.name),
+            finish(record),
+            agent.filter(|_| seen.agent().is_err())
+        ]);
     }
-    outcome
-}
-
-async fn rebuild(run: &Run, record: &MasterRecord, all: Vec<Vec<Restoration>>) -> Result<()> {
-    let master = &record.master;
     // A broken self-hosted server that still holds the port would take a share of the connections.
-    stop(run, master, |origin, _| origin == Origin::SelfHosted).await?;
+    let stop = Step::later(|seen| {
+        let hosted = seen.containers()?.into_iter().filter(|it| it.is_running() && it.hosting == Hosting::SelfHosted);
+        Ok(hosted.map(|it| Step::Stopped(it, Duration::from_secs(2))).collect())
+    });
+    let mut plan = plan![
+        Step::OnFailure(Fallback { plan: agent.clone().into(), ..Fallback::default() }),
+        Step::Service(Verb::Stop, AGENT_UNIT),
+        Plan::absent(Component::CONTROL_PLANE.map(Component::standby_manifest_path)),
+        stop,
+    ];
     for candidates in all {
-        let is_api_server = candidates[0].pod.component() == Component::ApiServer;
-        start_first_that_works(run, master, candidates).await?;
-        if is_api_server {
-            let api = connect::or_absent(run, connect::local(&run.files, master, layout::ADMIN_CONF)).await?;
-            workloads::leave(run, &api, &master.node.name).await?;
-            standbys::wait_until_gone(run, master, Origin::SelfHosted).await?;
-        }
-    }
-    finish(run, record).await
-}
-
-async fn stop(run: &Run, master: &Master, chosen: impl Fn(Origin, Component) -> bool) -> Result<()> {
-    let runtime = Runtime::at(&master.node.cri_socket);
-    let containers = if run.dry_run { Vec::new() } else { runtime.control_plane().await? };
-    for container in containers.iter().filter(|it| it.is_running() && chosen(it.origin, it.component)) {
-        runtime.stop(container, Duration::from_secs(2)).await?;
-    }
-    Ok(())
-}
-
-async fn start_first_that_works(run: &Run, master: &Master, candidates: Vec<Restoration>) -> Result<()> {
-    let (mut tried, mut first_failure) = (Vec::new(), None);
-    for candidate in candidates {
-        let (pod, path) = (candidate.pod.clone(), candidate.pod.component().manifest_path());
-        let (component, attempt) = (pod.component(), (pod.clone(), candidate.plan.changes(&run.files)?.len() > 1));
-        if tried.contains(&attempt) {
-            continue;
-        }
-        let (since, old) = (kadm_host::now(), run.files.read(&path)?);
-        let replaces =
-            candidate.plan.changes(&run.files)?.iter().any(|change| change.path == path && change.old.is_some());
-        if let Some(old) = old.filter(|_| replaces && tried.len() < 2) {
-            let kept = format!("{}/{component}.rejected.yaml", layout::STATE_DIR);
-            run.warn(format!("{path} does not work; it is kept as {kept}"));
-            let mut plan = Plan::default();
-            plan.secret(kept, old);
-            run.apply(plan).await?;
-        }
-        tried.push(attempt);
-        candidate.carry_out(run).await?;
-        // A kubelet that has not reached the API replaces no pod, and holds one that has crashed back for minutes.
-        let is_up = Probe::of(&run.files, &pod)?.quick().await.is_ok();
-        if replaces || !is_up || systemd::unit(KUBELET).await?.state != State::Running {
-            run.apply(Step::Service(Verb::Stop, KUBELET)).await?;
-            let failed = Runtime::at(&master.node.cri_socket).control_plane().await?.into_iter();
-            let failed = failed.filter(|it| {
-                it.component == component
-                    && it.origin == Origin::Static
-                    && (replaces || !is_up && component != Component::Etcd)
-            });
-            let pods: std::collections::BTreeMap<_, _> = failed.map(|it| (it.sandbox, it.pod_name)).collect();
-            let removals =
-                pods.into_iter().map(|(id, name)| Step::NoPod { socket: master.node.cri_socket.clone(), id, name });
-            run.apply(removals.chain([Step::Service(Verb::Restart, KUBELET)]).collect::<Plan>()).await?;
-        }
-        match wait_for(run, master, &pod, since).await {
-            Ok(()) => return Ok(()),
-            Err(error) => {
-                run.warn(error.0.message.clone());
-                first_failure.get_or_insert(error);
-            }
-        }
-    }
-    first_failure.map_or(Ok(()), Err)
-}
-
-async fn wait_for(run: &Run, master: &Master, pod: &Pod, since: jiff::Timestamp) -> Result<()> {
-    let (runtime, component) = (Runtime::at(&master.node.cri_socket), pod.component());
-    let mut lookout = Lookout::new(&master.node, since, Origin::Static, std::slice::from_ref(pod));
-    let mut refusing_since = None;
-    run.wait(component.name(), master.node.timeouts.control_plane.0, async || {
-        lookout.check().await?;
-        let containers = runtime.control_plane().await?;
-        if !containers.iter().any(|it| it.component == component && it.origin == Origin::Static && it.is_running()) {
-            return Ok(Progress::Pending("its static pod has not started".into()));
-        }
-        let fault = match Probe::of(&run.files, pod)?.thorough().await {
-            Err(error) if !matches!(error.code(), Some(401 | 403)) => return Ok(Progress::Pending(error.to_string())),
-            Err(error) => Some(error.to_string()),
-            Ok(()) if component == Component::ApiServer => {
-                // A webhook that is down refuses under any spec.
-                usable::api_server(&run.files, &master.node.name, pod.port(), false)
-                    .await
-                    .err()
-                    .filter(|it| !it.contains("webhook"))
-            }
-            Ok(()) => None,
+        let component = candidates[0].pod.component();
+        let own = seen.read(component.manifest_path()).unwrap_or_default();
+        let attempt = |it: Candidate| {
+            let own = own.clone();
+            Step::later(move |seen| start(seen, &it, own.as_ref(), limit)).into()
         };
-        let Some(fault) = fault else { return Ok(Progress::Done) };
-        match refusing_since.get_or_insert_with(std::time::Instant::now).elapsed()
-            > kadm_host::load::stretched(REFUSAL_LIMIT)
-        {
-            true => Err(Error::new(Kind::Component, format!("{component} runs, but {fault}"))),
-            false => Ok(Progress::Pending(fault)),
+        plan.push(Step::FirstThatWorks(candidates.into_iter().map(attempt).collect()));
+        plan.push(
+            (component == Component::ApiServer)
+                .then(|| plan![workloads::leave(&control_plane.node.name), standbys::gone(limit, Hosting::SelfHosted)]),
+        );
+    }
+    Ok(plan![plan, finish(record), agent, Step::OnFailure(Fallback::default())])
+}
+
+/// `own` is the manifest that was there before the command.
+fn start(seen: &Observed, Candidate { pod, plan }: &Candidate, own: Option<&Vec<u8>>, limit: Duration) -> Result<Plan> {
+    let (component, path) = (pod.component(), pod.component().manifest_path());
+    let old = seen.read(&path)?.filter(|old| plan.files().any(|file| file.0 == path && file.1 != old));
+    let kept = format!("{}/{component}.rejected.yaml", layout::STATE_DIR);
+    let rejected = own.filter(|_| old.as_ref() == own).map(|own| {
+        plan![Step::Warning(format!("{path} does not work; it is kept as {kept}")), Step::secret(&kept, own.clone())]
+    });
+    // A kubelet that has not reached the API replaces no pod, and holds one that has crashed back for minutes.
+    let (replaces, is_up) = (old.is_some(), seen.health(pod, Check::Quick).is_ok());
+    let is_failed = move |it: &Container| {
+        it.component == component
+            && it.hosting == Hosting::Static
+            && (replaces || !is_up && component != Component::Etcd)
+    };
+    let removals = Step::later(move |seen| {
+        let pods: BTreeSet<_> = seen.containers()?.into_iter().filter(is_failed).map(|it| it.pod).collect();
+        Ok(pods.into_iter().map(Step::NoPod).collect())
+    });
+    let restarts = replaces || !is_up || seen.unit(KUBELET)?.state != State::Running;
+    let restart =
+        restarts.then(|| plan![Step::Service(Verb::Stop, KUBELET), removals, Step::Service(Verb::Restart, KUBELET)]);
+    let (detector, pod, same) =
+        (FailureDetector::new(seen.now, Hosting::Static, std::slice::from_ref(pod)), pod.clone(), pod.clone());
+    let answers = Wait::new(component.name(), limit, move |seen| Ok(Progress::unless(judge(seen, &same)?.err())));
+    let works = Wait::new(format!("{component} to be of use"), limit, move |seen| match judge(seen, &pod)? {
+        Ok(Some(fault)) if seen.waited > seen.stretched(REFUSAL_LIMIT) => {
+            Err(Error::new(Kind::Component, format!("{component} runs, but {fault}")))
         }
-    })
-    .await
+        verdict => Ok(Progress::unless(verdict.unwrap_or_else(Some))),
+    });
+    Ok(plan![rejected, plan.clone(), restart, answers.guarded(&detector), works.guarded(&detector)])
+}
+
+/// What is wrong with a component that answers, or else why it does not answer.
+fn judge(seen: &Observed, pod: &Pod) -> Result<std::result::Result<Option<String>, String>> {
+    let component = pod.component();
+    if !seen
+        .containers()?
+        .into_iter()
+        .any(|it| it.component == component && it.hosting == Hosting::Static && it.is_running())
+    {
+        return Ok(Err("its static pod has not started".into()));
+    }
+    let fault = match seen.health(pod, Check::Thorough) {
+        Err(error) if !matches!(error.0.code, Some(401 | 403)) => return Ok(Err(error.0.message)),
+        // A webhook that is down refuses under any spec.
+        Ok(()) if component == Component::ApiServer => {
+            seen.usable(pod.port()).err().filter(|it| !it.0.message.contains("webhook"))
+        }
+        outcome => outcome.err(),
+    };
+    Ok(Ok(fault.map(|error| error.0.message)))
 }

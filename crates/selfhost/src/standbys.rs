@@ -1,102 +1,86 @@
 //! Asking the agent to take over, and waiting for it to hand back.
 
+use std::time::Duration;
+
 use kadm_components::{Pod, handover};
-use kadm_config::{Component, Master};
-use kadm_engine::{
-    Error, Plan, Progress, Result, Run,
-    agent::{self, ComponentStatus, Hold, Server},
-    cause::Lookout,
-    known_good::KnownGood,
+use kadm_config::{Component, ControlPlane};
+use kadm_plan::{
+    Error, Observed, Plan, Progress, Result, Step, Wait,
+    agent::{ComponentStatus, Server},
+    cause::FailureDetector,
+    cri::Hosting,
+    plan,
 };
-use kadm_host::cri::{Origin, Runtime};
+use kadm_state::known_good::KnownGood;
 
 /// The time that the agent needs to prove a spec that was rolled out a moment ago.
-pub const PROOF_PATIENCE: std::time::Duration = std::time::Duration::from_secs(40);
+pub const PROOF_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// Makes a static pod the one that standbys are made from.
-pub fn trust(run: &Run, master: &Master, pod: &Pod) -> Result<Plan> {
-    Ok(KnownGood::capture(&run.files, handover::prepare(handover::as_static(pod, master.api)))?.plan(&run.files))
+pub fn trust(seen: &Observed, control_plane: &ControlPlane, pod: &Pod) -> Result<Plan> {
+    Ok(KnownGood::capture(seen, handover::prepare(handover::as_static(pod, control_plane.api)))?.plan(seen))
 }
 
-pub async fn check_not_paused() -> Result<()> {
-    match agent::status().await?.paused {
+pub fn check_not_paused(seen: &Observed) -> Result<()> {
+    match seen.agent().is_ok_and(|status| status.paused) {
         true => Err(Error::input("the agent is paused, so it would not hand over").remedy("run `kadm agent resume`")),
         false => Ok(()),
     }
 }
 
-/// Returns once every standby serves. They go on doing so until the result is dropped.
-pub async fn take_over(
-    run: &Run,
-    master: &Master,
+/// Has the standbys of these pods serve, until the next `Release`.
+pub fn take_over(
+    seen: &Observed,
+    limit: Duration,
     pods: &[Pod],
-    reason: &str,
+    reason: &'static str,
     shares_port: bool,
-) -> Result<Option<Hold>> {
-    if run.dry_run {
-        return Ok(None);
-    }
-    check_not_paused().await?;
-    let mut lookout = Lookout::new(&master.node, kadm_host::now(), Origin::Standby, pods);
+) -> Result<Plan> {
+    check_not_paused(seen)?;
     let components: Vec<_> = pods.iter().map(Pod::component).collect();
-    let hold = agent::hold(&components, reason).await?;
-    wait_until_serving(run, master, &components, shares_port, &mut lookout).await.map(|()| Some(hold))
-}
-
-pub async fn wait_until_serving(
-    run: &Run,
-    master: &Master,
-    components: &[Component],
-    shares_port: bool,
-    lookout: &mut Lookout,
-) -> Result<()> {
-    // The door cannot open beside a server that does not share its port. It opens the moment that server lets go.
+    // The failover proxy cannot listen beside a server that does not share its port. It does once that server lets go.
     let is_ready =
-        |status: &ComponentStatus| status.standby_ready && (status.serving == Server::Standby || !shares_port);
-    wait(run, master, "the standbys", components, lookout, is_ready).await
+        move |status: &ComponentStatus| status.standby_ready && (status.serving == Server::Standby || !shares_port);
+    let serving = wait("the standbys", limit, components.clone(), is_ready).guarded(&FailureDetector::new(
+        seen.now,
+        Hosting::Standby,
+        pods,
+    ));
+    Ok(plan![Step::Hold(components, reason), serving])
 }
 
-/// Returns once every primary serves and the standbys have been told to stop.
-pub async fn hand_back(run: &Run, master: &Master, components: &[Component], lookout: &mut Lookout) -> Result<()> {
-    wait(run, master, "the primaries to take over", components, lookout, |status| {
+/// Until every primary serves, and the standbys have been told to stop.
+pub fn handed_back(limit: Duration, components: impl Into<Vec<Component>>) -> Wait {
+    wait("the primaries to take over", limit, components.into(), |status| {
         status.serving == Server::Primary && !status.standby_active
     })
-    .await
 }
 
-async fn wait(
-    run: &Run,
-    master: &Master,
+fn wait(
     subject: &str,
-    components: &[Component],
-    lookout: &mut Lookout,
-    done: impl Fn(&ComponentStatus) -> bool,
-) -> Result<()> {
-    run.wait(subject, master.node.timeouts.control_plane.0, async || {
-        let pending = match agent::status().await {
-            Ok(status) => status
-                .components
-                .iter()
-                .find(|status| components.contains(&status.component) && !done(status))
-                .map(|status| format!("{}: {}", status.component, status.reason)),
-            Err(error) => Some(error.0.message),
+    limit: Duration,
+    components: Vec<Component>,
+    done: impl Fn(&ComponentStatus) -> bool + Send + Sync + 'static,
+) -> Wait {
+    Wait::new(subject, limit, move |seen| {
+        let pending = |status: &ComponentStatus| {
+            (components.contains(&status.component) && !done(status))
+                .then(|| format!("{}: {}", status.component, status.reason))
         };
-        let Some(reason) = pending else { return Ok(Progress::Done) };
-        lookout.check().await?;
-        Ok(Progress::Pending(reason))
+        Ok(Progress::unless(
+            seen.agent()
+                .map_or_else(|error| Some(error.0.message), |status| status.components.iter().find_map(pending)),
+        ))
     })
-    .await
 }
 
-/// Waits until the runtime runs no primary of this origin, so that the next ones find their ports free.
-pub async fn wait_until_gone(run: &Run, master: &Master, origin: Origin) -> Result<()> {
-    let runtime = Runtime::at(&master.node.cri_socket);
-    run.wait("the old pods to stop", master.node.timeouts.control_plane.0, async || {
-        let containers = runtime.control_plane().await?;
-        let left = containers
-            .iter()
-            .find(|found| found.origin == origin && found.component != Component::Etcd && found.is_running());
-        Ok(left.map_or(Progress::Done, |found| Progress::Pending(format!("{} still runs", found.pod_name))))
+/// Until the runtime runs no primary of this hosting, so that the next ones find their ports free.
+pub fn gone(limit: Duration, hosting: Hosting) -> Wait {
+    Wait::new("the old pods to stop", limit, move |seen| {
+        let left = seen
+            .containers()?
+            .into_iter()
+            .find(|it| it.hosting == hosting && it.component != Component::Etcd && it.is_running());
+        Ok(Progress::unless(left.map(|it| format!("{} still runs", it.pod.name))))
     })
-    .await
 }

@@ -56,7 +56,7 @@ fn audited_cluster(lab: &Lab, workers: usize) -> Result<(Node, Vec<Node>)> {
     Ok((master, workers))
 }
 
-/// Lets the cluster rest, and gives the requests a minute from the master's agent and from one worker's.
+/// Lets the cluster rest, and gives the requests a minute from the control-plane node's agent and from one worker's.
 fn rest(bench: &mut Bench, master: &Node, workers: &[Node]) -> Result<[f64; 2]> {
     Tool::Kadm.settle(master)?;
     sleep(Duration::from_secs(10));
@@ -120,7 +120,7 @@ pub fn handovers(bench: &mut Bench) -> Result<()> {
         anyhow::Ok(master.ok(script)?.parse::<u32>()?)
     };
     let (before, first) = (footprint(&master)?, count()?);
-    judge_memory(bench, "a master's agent before its handovers", &before);
+    judge_memory(bench, "a control-plane node's agent before its handovers", &before);
     for _ in 0..HANDOVERS {
         if count()? >= first + HANDOVERS {
             break;

@@ -2,7 +2,6 @@
 
 mod agent;
 mod figures;
-mod floor;
 mod plan;
 mod proxy;
 mod race;
@@ -35,13 +34,13 @@ enum Part {
     Plan,
     /// Keys, kubeconfigs and manifests
     Files,
-    /// `init`, against kubeadm and against the floor
+    /// `init`, until a Service answers
     Init,
     /// `init` again, a worker's join, and a power cut
     Cluster,
-    /// From one master to three
+    /// From one control-plane node to three
     Masters,
-    /// The upgrade of one master
+    /// The upgrade of one control-plane node
     Upgrade,
     /// Twenty workers that join at once, and what their agents cost
     Workers,
@@ -54,6 +53,8 @@ enum Part {
 /// What every part is given.
 struct Bench {
     kadm: PathBuf,
+    /// The last release.
+    released: PathBuf,
     runs: u8,
     workspace: Workspace,
     scores: Scores,
@@ -63,15 +64,27 @@ struct Bench {
 impl Bench {
     /// An empty lab, whose logs are saved under `name`.
     fn lab(&self, name: &str, version: Version) -> Result<Lab> {
+        self.lab_for(tool::Tool::Kadm, name, version)
+    }
+
+    fn lab_for(&self, tool: tool::Tool, name: &str, version: Version) -> Result<Lab> {
+        let kadm = if tool == tool::Tool::Released { &self.released } else { &self.kadm };
         let logs = self.workspace.logs_dir("bench").join(name);
-        Lab::temporary(State::open(self.xtask.clone())?, version, Some(self.kadm.clone()), logs)
+        Lab::temporary(State::open(self.xtask.clone())?, version, Some(kadm.clone()), logs)
     }
 }
 
 pub fn run(xtask: PathBuf, options: Options) -> Result<()> {
     let workspace = Workspace::read()?;
     let kadm = options.kadm.map_or_else(|| workspace.build_static_kadm(), Ok)?;
-    let mut bench = Bench { kadm, runs: options.runs, workspace, scores: Scores::default(), xtask };
+    let mut bench = Bench {
+        kadm,
+        released: workspace.last_release()?.build_static_kadm()?,
+        runs: options.runs,
+        workspace,
+        scores: Scores::default(),
+        xtask,
+    };
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         match part {
             Part::Plan => plan::measure(&mut bench),

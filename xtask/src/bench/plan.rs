@@ -15,7 +15,7 @@ use crate::files;
 const RUNS: usize = 15;
 const SIZES: [u32; 2] = [500, 5_000];
 
-/// Three masters, and workers that each have a label of their own and a taint.
+/// Three control-plane nodes, and workers that each have a label of their own and a taint.
 fn inventory(nodes: u32) -> String {
     let node = |index: u32| {
         let role = if index < 3 { "controlplane, etcd" } else { "worker" };

@@ -1,4 +1,4 @@
-//! What a worker's local proxy adds to a request, against the same request sent straight to the master.
+//! What a worker's local proxy adds to a request, against the same request sent straight to the control-plane node.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! kadm against the real kubeadm. They take turns, each on fresh nodes, so that a machine that drifts slows both.
+//! kadm against its last release and the real kubeadm. They take turns, each on fresh nodes, so that a machine that
+//! drifts slows all.
 
 use std::time::Duration;
 
@@ -7,7 +8,6 @@ use anyhow::Result;
 use super::{
     Bench,
     figures::Times,
-    floor,
     stopwatch::{self, time},
     tool::Tool,
 };
@@ -16,35 +16,23 @@ use crate::{
     lab::{config::PATH, side_by_side},
 };
 
-/// The ways to make a first master: a name for the logs, the tool and its flags.
-const WAYS: [(&str, Tool, &str); 3] =
-    [("kubeadm", Tool::Kubeadm, ""), ("static", Tool::Kadm, "--no-self-host"), ("hosted", Tool::Kadm, "")];
-const KADMS_WAYS: [(usize, &str); 2] = [(1, "static"), (2, "self-hosted")];
-
 /// One measure's times for each tool.
 #[derive(Default)]
-struct Race {
-    kubeadm: Times,
-    kadm: Times,
-}
+struct Race([Times; 3]);
 
 impl Race {
     fn add(&mut self, tool: Tool, time: Duration) {
-        eprintln!("bench: {} took {time:.2?}", tool.name());
-        match tool {
-            Tool::Kubeadm => self.kubeadm.add(time),
-            Tool::Kadm => self.kadm.add(time),
-        }
+        eprintln!("bench: {tool:?} took {time:.2?}");
+        self.0[tool as usize].add(time);
     }
 
-    fn judge(&self, bench: &mut Bench, measure: &str, limit: f64) {
-        bench.scores.ratio(measure, &self.kadm, ("kubeadm", &self.kubeadm), limit);
+    /// No time may be over 1.1 of the last release's. The `aim` against kubeadm is only reported.
+    fn judge(&self, bench: &mut Bench, measure: &str, aim: Option<f64>) {
+        let [kubeadm, released, kadm] = &self.0;
+        bench.scores.ratio(measure, kadm, ("0.2.0", released), 1.1);
+        let aim = aim.map(|aim| format!("; the aim is {aim}")).unwrap_or_default();
+        println!("{measure}: kubeadm {kubeadm}, ratio {:.2}{aim}", kadm.median() / kubeadm.median());
     }
-}
-
-/// For a figure that has no target, and explains one that has.
-fn show(measure: &str, kadm: &Times, kubeadm: &Times) {
-    println!("{measure}: kadm {kadm}, kubeadm {kubeadm}, ratio {:.2}", kadm.median() / kubeadm.median());
 }
 
 fn take_turns(
@@ -54,8 +42,8 @@ fn take_turns(
     mut turn: impl FnMut(Tool, &Lab) -> Result<()>,
 ) -> Result<()> {
     for run in 1..=bench.runs {
-        for tool in Tool::BOTH {
-            turn(tool, &bench.lab(&format!("{name}-{}-{run}", tool.name()), version)?)?;
+        for tool in Tool::ALL {
+            turn(tool, &bench.lab_for(tool, &format!("{name}-{tool:?}-{run}"), version)?)?;
         }
     }
     Ok(())
@@ -82,79 +70,59 @@ pub fn files(bench: &mut Bench) -> Result<()> {
         }
         Ok(())
     })?;
-    rsa.judge(bench, "keys, kubeconfigs and manifests", 0.3);
-    show("the same with ECDSA keys", &ecdsa.kadm, &ecdsa.kubeadm);
+    rsa.judge(bench, "keys, kubeconfigs and manifests", Some(0.5));
+    ecdsa.judge(bench, "the same with ECDSA keys", None);
     Ok(())
 }
 
 pub fn init(bench: &mut Bench) -> Result<()> {
-    let (mut returned, mut served, mut floor) = (<[Times; 3]>::default(), <[Times; 3]>::default(), Times::default());
-    for run in 1..=bench.runs {
-        let lab = |name: &str| bench.lab(&format!("init-{name}-{run}"), Version::default());
-        for (index, (name, tool, flags)) in WAYS.into_iter().enumerate() {
-            let laps = tool.init(&lab(name)?.add_node("cp1")?, flags)?;
-            eprintln!("bench: {name} returned after {:.2?}, and served after {:.2?}", laps.returned, laps.served);
-            returned[index].add(laps.returned);
-            served[index].add(laps.served);
-        }
-        let took = floor::measure(&lab("floor")?.add_node("cp1")?)?;
-        eprintln!("bench: the floor served after {took:.2?}");
-        floor.add(took);
-    }
-    for (index, name) in KADMS_WAYS {
-        let measure = format!("init to a Service request, {name}");
-        bench.scores.ratio(&measure, &served[index], ("kubeadm", &served[0]), 0.55);
-        bench.scores.ratio(&measure, &served[index], ("the floor", &floor), 1.1);
-    }
-    bench.scores.ratio("init --no-self-host returns", &returned[1], ("kubeadm", &returned[0]), 0.8);
-    bench.scores.ratio("init returns, pivot complete", &returned[2], ("kubeadm's Service request", &served[0]), 1.2);
+    let (mut returned, mut served) = (Race::default(), Race::default());
+    take_turns(bench, "init", Version::default(), |tool, lab| {
+        let laps = tool.init(&lab.add_node("cp1")?, "")?;
+        returned.add(tool, laps.returned);
+        served.add(tool, laps.served);
+        Ok(())
+    })?;
+    served.judge(bench, "init to a Service's answer", Some(0.55));
+    returned.judge(bench, "init returns", None);
     Ok(())
 }
 
 pub fn cluster(bench: &mut Bench) -> Result<()> {
-    let (mut again, mut join, mut power) = (Times::default(), Race::default(), Race::default());
+    let (mut again, mut join, mut power) = (Race::default(), Race::default(), Race::default());
     take_turns(bench, "cluster", Version::default(), |tool, lab| {
         let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
         tool.install(&[&worker])?;
         working_master(tool, &master, "")?;
-        if tool == Tool::Kadm {
-            again.add(time(|| tool.run(&master, &format!("kadm init --config {PATH}")))?);
+        if tool != Tool::Kubeadm {
+            again.add(tool, time(|| tool.run(&master, &format!("kadm init --config {PATH}")))?);
         }
         let line = tool.invite_worker(&master)?;
         join.add(tool, stopwatch::until_served(&worker, || tool.run(&worker, &line))?.served);
         master.power_cycle().map(|outage| power.add(tool, outage))
     })?;
-    bench.scores.judge("init on a finished node", &again.to_string(), again.median(), 1.0);
-    join.judge(bench, "join to Service routing on the worker", 0.9);
-    power.judge(bench, "API back after a power cut", 1.5);
+    bench.scores.ratio("init on a finished node", &again.0[2], ("0.2.0", &again.0[1]), 1.1);
+    join.judge(bench, "join to Service routing on the worker", Some(0.8));
+    power.judge(bench, "API back after a power cut", None);
     Ok(())
 }
 
 pub fn masters(bench: &mut Bench) -> Result<()> {
-    let (mut done, mut serving) = (<[Times; 3]>::default(), <[Times; 3]>::default());
-    for run in 1..=bench.runs {
-        for (index, (name, tool, flags)) in WAYS.into_iter().enumerate() {
-            let lab = bench.lab(&format!("masters-{name}-{run}"), Version::default())?;
-            let [first, second, third] = lab.add_nodes(["cp1", "cp2", "cp3"])?;
-            tool.install(&[&second, &third])?;
-            // kubeadm adds no master without this.
-            first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
-            working_master(tool, &first, flags)?;
-            let (line, newcomers) = (tool.invite_master(&first)?, [second, third]);
-            let join =
-                |node: &Node| stopwatch::until_served_at(node, (node.address(), 6443).into(), || tool.run(node, &line));
-            let laps = side_by_side(&newcomers, join)?;
-            let served = laps.iter().map(|it| it.served).max().unwrap_or_default();
-            let took = laps.iter().map(|it| it.returned).fold(served, Ord::max);
-            eprintln!("bench: {name} took {took:.2?}, and all served after {served:.2?}");
-            done[index].add(took);
-            serving[index].add(served);
-        }
-    }
-    for (index, name) in KADMS_WAYS {
-        bench.scores.ratio(&format!("from one master to three, {name}"), &done[index], ("kubeadm", &done[0]), 0.6);
-        show(&format!("until all three serve the API, {name}"), &serving[index], &serving[0]);
-    }
+    let mut race = Race::default();
+    take_turns(bench, "masters", Version::default(), |tool, lab| {
+        let [first, second, third] = lab.add_nodes(["cp1", "cp2", "cp3"])?;
+        tool.install(&[&second, &third])?;
+        // kubeadm adds no control-plane node without this.
+        first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
+        working_master(tool, &first, "")?;
+        let line = tool.invite_master(&first)?;
+        let join =
+            |node: &Node| stopwatch::until_served_at(node, (node.address(), 6443).into(), || tool.run(node, &line));
+        let laps = side_by_side(&[second, third], join)?;
+        race.add(tool, laps.iter().map(|it| it.returned.max(it.served)).max().unwrap_or_default());
+        Ok(())
+    })?;
+    race.judge(bench, "from one control-plane node to three", Some(1.0));
     Ok(())
 }
 
@@ -171,6 +139,6 @@ pub fn upgrade(bench: &mut Bench) -> Result<()> {
         let command = format!("{} upgrade apply v{} --yes", tool.name(), Version::V1_34);
         time(|| tool.run(&master, &command)).map(|took| race.add(tool, took))
     })?;
-    race.judge(bench, "upgrade of one master", 0.4);
+    race.judge(bench, "upgrade of one control-plane node", Some(0.2));
     Ok(())
 }

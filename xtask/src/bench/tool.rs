@@ -7,30 +7,32 @@ use anyhow::Result;
 use super::stopwatch::{self, Laps};
 use crate::{Node, eventually, lab::config::PATH};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
     Kubeadm,
+    /// kadm's last release.
+    Released,
     Kadm,
 }
 
 impl Tool {
-    pub const BOTH: [Self; 2] = [Self::Kubeadm, Self::Kadm];
+    pub const ALL: [Self; 3] = [Self::Kubeadm, Self::Released, Self::Kadm];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Kubeadm => "kubeadm",
-            Self::Kadm => "kadm",
+            Self::Released | Self::Kadm => "kadm",
         }
     }
 
-    /// Gives kubeadm what its package and its manual would. kadm's time includes doing that itself.
+    /// Gives kubeadm and 0.2.0 what kubeadm's package and its manual would. kadm's time includes doing that itself.
     pub fn install(self, nodes: &[&Node]) -> Result<()> {
-        nodes.iter().filter(|_| self == Self::Kubeadm).try_for_each(|node| node.prepare_for_kubeadm())
+        nodes.iter().filter(|_| self != Self::Kadm).try_for_each(|node| node.prepare_for_kubeadm())
     }
 
     /// Runs a script, and keeps its output with the node's logs.
     pub fn run(self, node: &Node, script: &str) -> Result<()> {
-        let timings = if self == Self::Kadm { " --timings" } else { "" };
+        let timings = if self != Self::Kubeadm { " --timings" } else { "" };
         node.ok(&format!("{script}{timings} 2>&1 | systemd-cat -t bench")).map(drop)
     }
 
@@ -50,7 +52,7 @@ impl Tool {
                    {system} delete pod -l k8s-app=kube-dns --wait=false
                  fi"
             ),
-            Self::Kadm => "kadm status -o json | jq -e 'all(.components[]; .unproven == null)'".into(),
+            Self::Released | Self::Kadm => "kadm status -o json | jq -e 'all(.components[]; .unproven == null)'".into(),
         };
         let ready = format!("sleep 1; {script}\n{system} wait --for=condition=Ready pod --all --timeout=5s");
         eventually("the cluster to settle", Duration::from_secs(180), || master.ok(&ready)).map(drop)
@@ -66,7 +68,7 @@ impl Tool {
                 "key=$(kubeadm init phase upload-certs --upload-certs --config {PATH} | tail -1)
                  kubeadm token create --print-join-command --certificate-key $key"
             ),
-            Self::Kadm => "kadm token create --control-plane --print-join-command".into(),
+            Self::Released | Self::Kadm => "kadm token create --control-plane --print-join-command".into(),
         })
     }
 }

@@ -39,7 +39,8 @@ impl Counter {
         Self::start_with(worker, master, master.address(), client::TIMEOUT)
     }
 
-    /// The same, to `address` in place of the master's, and with a request counted as failed after `timeout`.
+    /// The same, to `address` in place of the control-plane node's, and with a request counted as failed after
+    /// `timeout`.
     pub fn start_with(worker: &Node, master: &Node, address: Ipv4Addr, timeout: Duration) -> Result<Self> {
         let namespace = format!("lab-counter-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
         let plan = Plan {

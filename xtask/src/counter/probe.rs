@@ -31,7 +31,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// Sent on the probe's input, which keeps the token out of the process list.
 #[derive(Deserialize, Serialize)]
 pub struct Plan {
-    /// The master's address, then the Service's.
+    /// The control-plane node's address, then the Service's.
     pub targets: [SocketAddr; 2],
     pub timeout: Duration,
     pub authority: String,

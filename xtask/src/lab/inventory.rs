@@ -99,7 +99,7 @@ impl Lab {
     }
 }
 
-/// Runs each stage on nodes from [`Lab::boot_inventory`], and gives the first master.
+/// Runs each stage on nodes from [`Lab::boot_inventory`], and gives the first control-plane node.
 pub fn start(nodes: &[Node]) -> Result<&Node> {
     let any = nodes.first().context("the inventory has no node")?;
     let plan: Plan = serde_json::from_str(&any.ok(&format!("kadm plan --inventory {PATH} -o json"))?)?;
@@ -107,8 +107,9 @@ pub fn start(nodes: &[Node]) -> Result<&Node> {
         let id = meant(plan.nodes.iter().find(|entry| entry["name"] == *name).context("the plan lacks a node")?)?;
         nodes.iter().find(|node| node.id() == id).context("a node has not booted")
     };
-    let first =
-        node(plan.order.first().and_then(|stage| stage.nodes.first()).context("the plan has no first master")?)?;
+    let first = node(
+        plan.order.first().and_then(|stage| stage.nodes.first()).context("the plan has no first control-plane node")?,
+    )?;
     for Stage { action, nodes } in &plan.order {
         let command = match action.as_str() {
             "init" => "kadm init".into(),

@@ -94,7 +94,7 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
 
 fn form_cluster(nodes: &[Node]) -> Result<&Node> {
     nodes.iter().try_for_each(Node::leave_pod_network_to_kadm)?;
-    let (master, others) = nodes.split_first().context("the lab has no master")?;
+    let (master, others) = nodes.split_first().context("the lab has no control-plane node")?;
     eprintln!("lab: running kadm init on {}", master.name());
     let status = master
         .command(Scope::Node)

@@ -20,7 +20,7 @@ fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
     let manifests = || master.ok("cd /etc/kubernetes/manifests; ls -A; sha256sum *");
     let original = manifests()?;
 
-    refuses(&master, "kadm phase manifests", 3, &["a master that kadm did not build"])?;
+    refuses(&master, "kadm phase manifests", 3, &["a control-plane node that kadm did not build"])?;
 
     // A pivot that cannot finish says why, and puts back exactly what was there.
     system(&master, "create quota full --hard=count/pods=1")?;

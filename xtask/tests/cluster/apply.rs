@@ -89,7 +89,7 @@ fn changes_go_unnoticed(init: &str, edit: &str) -> Result<()> {
     system(&master, "get configmap kubeadm-config -o yaml | grep api.example")?;
     handed_back(&master)?;
 
-    unnoticed("a bad flag, and the way back", &master, &worker, || {
+    unnoticed("a bad flag, and the rollback", &master, &worker, || {
         change(", {name: no-such-flag, value: x}", "other.example")?;
         let failed = master.sh(apply)?;
         let words = ["unknown flag: --no-such-flag", "rolled back"];

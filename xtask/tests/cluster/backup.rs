@@ -29,7 +29,7 @@ fn a_cluster_is_restored_in_place_and_on_a_new_machine() -> Result<()> {
     settled(&master)?;
     for (command, words) in [
         ("kadm etcd restore short.tar --force", "short.tar is damaged: it was cut short"),
-        ("kadm etcd restore backup.db.gz --force", "unpack it first, with gunzip"),
+        ("kadm etcd restore backup.db.gz --force", "a compressed one has to be unpacked first"),
         ("kadm etcd restore foreign.tar --force", "unpack it with tar"),
         ("echo no | kadm etcd restore again.tar", "the answer was not yes"),
         ("kadm etcd restore short.db --force", "short.db is damaged"),

@@ -1,4 +1,4 @@
-//! Every way for `init` to fail is named within seconds, and needs no `reset` once it is mended.
+//! Every way for `init` to fail is named within seconds, and needs no `reset` once it is repaired.
 
 use anyhow::{Result, ensure};
 use xtask::{eventually, lab};

@@ -32,7 +32,7 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
 
     survives("a power cut in the middle of a rollout", &|| {
         system(&master, &format!("rollout restart {}", WORKLOADS.join(" ")))?;
-        eventually("the door to open", MINUTE, || {
+        eventually("the failover proxy to open", MINUTE, || {
             ensure!(status(&master)?["components"][0]["serving"] == "standby");
             Ok(())
         })?;
@@ -46,8 +46,8 @@ fn the_cluster_comes_back_from_crashes_and_power_cuts() -> Result<()> {
         ensure!(status(&master)?["components"].to_string().matches("unknown flag").count() == 3);
         Ok(())
     })?;
-    survives("kill -9 of the agent with the door open", &|| master.ok(KILL_AGENT).map(drop))?;
-    survives("kill -9 of the standby with the door open", &|| {
+    survives("kill -9 of the agent with the failover proxy open", &|| master.ok(KILL_AGENT).map(drop))?;
+    survives("kill -9 of the standby with the failover proxy open", &|| {
         master.ok("pkill -9 -f '^kube-apiserver .*secure-port=6444'").map(drop)
     })?;
     master.ok("echo damaged > /var/lib/kadm/node.json")?;

@@ -1,4 +1,4 @@
-//! A lost folder, a lost master that returns, and what a reset leaves.
+//! A lost folder, a lost control-plane node that returns, and what a reset leaves.
 
 use anyhow::{Result, ensure};
 use xtask::{Version, eventually, lab};
@@ -71,7 +71,9 @@ fn a_restore_makes_no_second_cluster_and_a_lost_master_stops_when_it_returns() -
     let is_stopped =
         "not kubectl --request-timeout=3s get configmap kept; not kubectl --request-timeout=3s create configmap late";
     let is_named = "{ kadm status || true; } | grep 'restored on another machine'";
-    timed("the lost master's stop", || eventually("the stop", MINUTE / 6, || old.ok("not pgrep -x kube-apiserver")))?;
+    timed("the lost control-plane node's stop", || {
+        eventually("the stop", MINUTE / 6, || old.ok("not pgrep -x kube-apiserver"))
+    })?;
     old.ok(&format!("{is_named}; {is_stopped}"))?;
     new.partition()?;
     old.power_off()?;

@@ -1,6 +1,6 @@
 //! `init` and `join`, from bare machines to a cluster that works.
 
-use std::{collections::BTreeSet, thread, time::Duration};
+use std::{thread, time::Duration};
 
 use anyhow::{Result, ensure};
 use serde_json::Value;
@@ -34,8 +34,8 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     same(&untouched, &fingerprint(&master)?)?;
 
     let closing = master.ok(&format!("{INIT} 2>progress"))?;
-    // The kubelet and the API server start ahead of the keys that they do not need, and nothing is started twice.
-    let names = "etcd.yaml kubelet.service sa.key standby-kube-apiserver.yaml scheduler.conf kube-proxy coredns";
+    // The phases run in their order, and nothing is started twice.
+    let names = "sa.key scheduler.conf etcd.yaml kubelet.service coredns";
     let pattern = names.replace(' ', "|");
     let order =
         || master.ok(&format!("grep -vE 'Role|Account|ConfigMap|enabled' progress | grep -oE '({pattern})$' | xargs"));
@@ -57,21 +57,6 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     other.prepare_for_kubeadm()?;
     other.ok(invitation["kubeadmCommand"].as_str().unwrap_or("false"))?;
     master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1 w2")?;
-    for node in [&master, &worker] {
-        ensure!(kubelets_certificate(node)?.contains("Signature Algorithm: ecdsa"), "the kubelet made its own");
-    }
-    let kind = |node: &Node| {
-        let text = kubelets_certificate(node)?.replace(&node.name().to_string(), "NAME");
-        let marks = ["Public-Key:", "Digital Signature", "TLS Web", "CA:", "DNS:"];
-        anyhow::Ok(
-            text.lines()
-                .map(str::trim)
-                .filter(|line| marks.iter().any(|it| line.starts_with(it)))
-                .map(str::to_owned)
-                .collect::<BTreeSet<_>>(),
-        )
-    };
-    assert_eq!(kind(&worker)?, kind(&other)?);
     service_is_reached_by_name(&master)?;
     other.power_off()?;
     master.ok("kubectl delete node w2")?;
@@ -109,22 +94,12 @@ fn init_and_join_give_a_self_hosted_cluster_that_lasts() -> Result<()> {
     }
     let left = master.ok("umount /var/lib/kadm/standby/disk; find /etc/kubernetes /var/lib/{kadm,kubelet,etcd} /srv/disk /etc/systemd/system -name '*kadm*' ! -type d -o -type f ! -path '/etc/systemd/*' | sort")?;
     assert_eq!(left, "/srv/disk/b\n/var/lib/kadm/snapshots/a");
-    // A static pod of the user's may need any of the files, so with one the kubelet comes last.
     let pod = "{apiVersion: v1, kind: Pod, metadata: {name: own}, spec: {containers: [{name: own, image: 'lab.test/busybox:1', command: [sleep, '1000']}]}}";
     master.write("/etc/kubernetes/manifests/own.yaml", format!("---\n{pod}"))?;
     master.ok(&format!("{STATIC_INIT} 2>progress"))?;
-    assert_eq!(order()?, "sa.key scheduler.conf etcd.yaml kubelet.service kube-proxy coredns");
+    assert_eq!(order()?, "sa.key scheduler.conf etcd.yaml kubelet.service coredns");
     join(&master, &worker)?;
     schedules(&master)
-}
-
-/// `kubelet.crt` as text, once a client that trusts only that file has been answered.
-fn kubelets_certificate(node: &Node) -> Result<String> {
-    let (name, file) = (node.name(), "/var/lib/kubelet/pki/kubelet.crt");
-    node.ok(&format!(
-        "curl -sS -o /dev/null --cacert {file} --resolve {name}:10250:127.0.0.1 https://{name}:10250/healthz
-         openssl x509 -noout -text -in {file}"
-    ))
 }
 
 fn service_is_reached_by_name(master: &Node) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Changes to the only master's control plane, under the request counter.
+//! Changes to the only control-plane node's control plane, under the request counter.
 
 use anyhow::{Result, ensure};
 use xtask::{Lab, Node, eventually, lab};
@@ -153,7 +153,7 @@ impl Cluster {
     }
 
     fn go_back(&self) -> Result<()> {
-        self.run_counted("the way back", "kadm phase selfhost --undo")?;
+        self.run_counted("the rollback", "kadm phase selfhost --undo")?;
         assert_eq!(self.master.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
         assert_eq!(system(&self.master, "get ds,deploy -l tier=control-plane -o name")?, "");
         Ok(())

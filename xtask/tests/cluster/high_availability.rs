@@ -1,4 +1,4 @@
-//! Three self-hosted masters and no load balancer.
+//! Three self-hosted control-plane nodes and no load balancer.
 
 use std::{thread::sleep, time::Duration};
 
@@ -17,7 +17,7 @@ fn addresses(masters: &[&Node]) -> String {
     masters.iter().map(|master| format!("{}:6443", master.address())).collect::<Vec<_>>().join(" ")
 }
 
-/// Checks that the cluster consists of exactly these masters, in etcd, the workloads and every list.
+/// Checks that the cluster consists of exactly these control-plane nodes, in etcd, the workloads and every list.
 pub fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
     let (first, count) = (masters[0], masters.len());
     prints(first, READY_REPLICAS, &vec![format!("{count}/{count}"); 3].join(" "))?;
@@ -64,7 +64,7 @@ fn one_master_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> 
 
     assert_eq!(upstreams(&w1)?, addresses(&[&cp1]));
     cp1.power_off()?;
-    timed("leaving the dead master", || {
+    timed("leaving the dead control-plane node", || {
         eventually("the proxy to drop it", Duration::from_secs(10), || {
             ensure!(!upstreams(&w1)?.contains(&addresses(&[&cp1])));
             Ok(())
@@ -122,7 +122,8 @@ fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
         masters.iter().try_for_each(|master| handed_back(master))
     })?;
 
-    // The worker's own master is cut off while it takes writes. Requests to it fail, but none that was answered is lost.
+    // The worker's own control-plane node is cut off while it takes writes. Requests to it fail, but none that was
+    // answered is lost.
     let used = upstreams(&w1)?;
     let cut = masters.into_iter().find(|master| used.contains(&addresses(&[master]))).unwrap_or(&cp1);
     let rest: Vec<_> = masters.into_iter().filter(|master| master.name() != cut.name()).collect();
@@ -143,7 +144,9 @@ fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
     let server = hung.ok("pgrep -x kube-apiserver")?;
     hung.ok(&format!("kill -STOP {server}"))?;
     let ask = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout=2s get node w1";
-    timed("leaving a hung master", || eventually("another master", Duration::from_secs(10), || w1.ok(ask)))?;
+    timed("leaving a hung control-plane node", || {
+        eventually("another control-plane node", Duration::from_secs(10), || w1.ok(ask))
+    })?;
     hung.ok(&format!("kill -CONT {server}"))?;
     w1.ok("systemctl restart kadm-agent")?;
     renews_its_lease(&cp1, &w1)?;

@@ -7,7 +7,8 @@ use xtask::{Counter, Lab, Node, Workspace, dist, lab};
 
 use crate::support::*;
 
-/// A master and a worker that were given `files` and ran `install`, and have made a cluster with what that left.
+/// A control-plane node and a worker that were given `files` and ran `install`, and have made a cluster with what that
+/// left.
 fn cluster(lab: &Lab, files: &[&Path], install: &str) -> Result<[Node; 2]> {
     let nodes = lab.add_nodes(["cp1", "w1"])?;
     for node in &nodes {

@@ -49,7 +49,7 @@ fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
     let [master, worker] = boot(&lab, "two-nodes.yml")?;
     assert_eq!(master.ok("ctr -n k8s.io images ls -q")?, "");
 
-    refuses(&worker, &format!("kadm init {FILE}"), 3, &["w1 is no master", "1. On cp1: kadm init"])?;
+    refuses(&worker, &format!("kadm init {FILE}"), 3, &["w1 is no control-plane node", "1. On cp1: kadm init"])?;
     master.ok("jq '.private_registries[0].password = \"wrong-password\"' cluster.yml >wrong.yml")?;
     let said = refuses(&master, "kadm init --inventory wrong.yml --v 9", 2, &["cannot pull", "401"])?;
     ensure!(!said.contains("wrong-password"));

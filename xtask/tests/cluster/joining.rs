@@ -43,7 +43,7 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
         (long("10.77.0.11", &wrong_secret, &pin), 5, &["secret of token", "is wrong"]),
         (long("10.77.0.11", &token, &format!("sha256:{}", "0".repeat(64))), 5, &["does not match the pin", &pin]),
         (format!("kadm join 10.77.0.11 --token {token}"), 3, &["a CA pin is required"]),
-        (long("10.77.0.19", &token, &pin), 5, &["cannot reach the master at 10.77.0.19"]),
+        (long("10.77.0.19", &token, &pin), 5, &["cannot reach the control-plane node at 10.77.0.19"]),
         (format!("{command} --control-plane"), 3, &["a worker's"]),
         (format!("{command} --node-name cp1"), 3, &["the node name cp1 is in use", "10.77.0.11"]),
         ("echo 'kind: [' > bad.yaml; kadm join --config bad.yaml".into(), 3, &["bad.yaml:", "not valid YAML"]),
@@ -64,7 +64,7 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     // The nodes share one clock, so this one's is moved for a single process.
     refuses(&worker, &format!("faketime -f -2d {command}"), 5, &["this machine's clock is", "behind the cluster's"])?;
 
-    // A kubelet flag that stops the kubelet is named, and the same command finishes once the file is mended.
+    // A kubelet flag that stops the kubelet is named, and the same command finishes once the file is repaired.
     let file = |flag: &str| {
         format!(
             "apiVersion: kubeadm.k8s.io/v1beta3\nkind: JoinConfiguration\nnodeRegistration:\n  kubeletExtraArgs:\n    {flag}: a=b\n"

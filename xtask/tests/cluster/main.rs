@@ -16,6 +16,7 @@ mod handover;
 mod hardened;
 mod high_availability;
 mod install;
+mod interrupted;
 mod inventory;
 mod joining;
 mod masters;

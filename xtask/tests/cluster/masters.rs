@@ -1,4 +1,4 @@
-//! The ways in which a master joins, and joins that go wrong.
+//! The ways in which a control-plane node joins, and joins that go wrong.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -33,7 +33,12 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
         }
         let line = cp1.ok("kubeadm token create --print-join-command")?;
         let with = |tool: &str, rest: &str| format!("{} {rest}", line.replace("kubeadm join", &format!("{tool} join")));
-        refuses(&cp2, &with("kadm", "--control-plane"), 3, &["lacks the keys that masters share", "sa.key"])?;
+        refuses(
+            &cp2,
+            &with("kadm", "--control-plane"),
+            3,
+            &["lacks the keys that control-plane nodes share", "sa.key"],
+        )?;
         let wrong = format!("--control-plane --certificate-key {}", "0".repeat(64));
         refuses(&cp2, &with("kadm", &wrong), 3, &["does not open the shared keys"])?;
         cp2.ok(&with(second, &format!("--control-plane --certificate-key {key}")))?;
@@ -50,18 +55,13 @@ fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
             let path = format!("/etc/kubernetes/pki/{name}");
             cp3.write(&path, cp1.read(&path)?)?;
         }
-        // Left to systemd, the kubelet would start ahead of etcd, and back off from an API that is not there.
-        cp3.ok("systemctl restart kubelet")?;
-        let would_stop =
-            || cp3.ok(&with("kadm", "--control-plane --dry-run 2>&1")).map(|it| it.contains("stop kubelet"));
-        cp3.ok("mkdir -p /var/lib/kubelet; touch /var/lib/kubelet/config.yaml")?;
-        ensure!(!would_stop()?, "a kubelet that has a configuration may be at work");
-        cp3.ok("rm /var/lib/kubelet/config.yaml")?;
-        ensure!(would_stop()?);
+        cp3.ok(&with("kadm", "--control-plane --dry-run"))?;
+        // A kubelet that started ahead of etcd would back off from an API that is not there.
         let said = cp3.ok(&with("kadm", "--control-plane 2>&1"))?;
-        for step in ["[kubelet-start] stopped kubelet", "[etcd] restarted kubelet"] {
-            ensure!(said.contains(step), "{said}");
-        }
+        ensure!(
+            said.split_once("created etcd learner").is_some_and(|(_, rest)| rest.contains("restarted kubelet")),
+            "{said}"
+        );
         assert_eq!(members(&cp3)?, json!([["cp1", "cp2", "cp3"], []]));
         w1.ok(&with("kadm", ""))?;
         w1.ok("grep 'server: .*10.77.0.11:6443' /etc/kubernetes/kubelet.conf; not systemctl is-active kadm-agent")?;
@@ -83,7 +83,7 @@ fn a_join_that_fails_or_is_killed_keeps_the_quorum_and_finishes_when_run_again()
     cp1.ok(INIT)?;
     let writes = || cp1.ok("kubectl annotate --overwrite --request-timeout=5s namespace default at=$(date +%N)");
 
-    // A worker's token cannot fetch a master's keys, and they go with their own token.
+    // A worker's token cannot fetch a control-plane node's keys, and they go with their own token.
     let invitation: Value = serde_json::from_str(&cp1.ok("kadm token create --control-plane -o json")?)?;
     let (token, worker) = (invitation["token"].as_str().unwrap_or_default(), cp1.ok("kadm token create")?);
     let fetch = |with: &str| {

@@ -65,8 +65,9 @@ fn lifetimes(master: &Node) -> Result<()> {
     for name in ["apiserver", "apiserver-kubelet-client", "front-proxy-client"].iter().chain(&ETCD_CLIENTS) {
         lasts(format!("<{PKI}/{name}.crt {end}"), YEAR)?;
     }
-    for name in ["kubelet.crt", "kubelet-client-current.pem"] {
-        lasts(format!("</var/lib/kubelet/pki/{name} {end}"), YEAR)?;
+    // The kubelet dates its own certificate back by an hour.
+    for (name, life) in [("kubelet.crt", YEAR - HOUR), ("kubelet-client-current.pem", YEAR)] {
+        lasts(format!("</var/lib/kubelet/pki/{name} {end}"), life)?;
     }
     for path in [
         "/etc/kubernetes/admin.conf",

@@ -44,9 +44,9 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
             // An anonymous user may not ask what it may do.
             "Anonymous" => (master, String::new()),
             "A worker's token" => (worker, bearer(&for_worker)),
-            "A master's token" => (worker, bearer(&for_master)),
+            "A control-plane node's token" => (worker, bearer(&for_master)),
             "A worker's kubelet and agent" => (worker, "--kubeconfig /etc/kubernetes/kubelet.conf".into()),
-            "A master's agent" => (master, AGENT.into()),
+            "A control-plane node's agent" => (master, AGENT.into()),
             // It takes another cluster: see `wider_agent`.
             WIDER_AGENT => continue,
             "The discovery service" => (worker, bearer(&for_service)),
@@ -61,7 +61,7 @@ fn identities(master: &Node, worker: &Node) -> Result<()> {
     Ok(())
 }
 
-/// Checks the agent of a hardened master that was made from an inventory.
+/// Checks the agent of a hardened control-plane node that was made from an inventory.
 pub fn wider_agent(master: &Node) -> Result<()> {
     let row = table("Identities").into_iter().find(|row| row[0] == WIDER_AGENT).context("the docs lack the row")?;
     // `kubectl auth can-i` cannot ask about a signer.

@@ -1,4 +1,4 @@
-//! A master with a fraction of a core.
+//! A control-plane node with a fraction of a core.
 
 use anyhow::{Result, ensure};
 use xtask::{Node, eventually, lab};

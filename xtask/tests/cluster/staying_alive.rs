@@ -42,7 +42,7 @@ fn a_spec_that_takes_no_rollout_is_not_kept_and_older_ones_are_fallen_back_on() 
     add_flag(&master, API_SERVER, "--runtime-config=apps/v1=false")?;
     eventually("the verdict", 2 * MINUTE, || master.ok("{ kadm status || true; } | grep 'does not serve apps/v1'"))?;
     master.ok("not grep apps/v1=false /var/lib/kadm/known-good/*")?;
-    eventually("the way back", 2 * MINUTE, || system(&master, &format!("rollout undo {API_SERVER}")))?;
+    eventually("the rollback", 2 * MINUTE, || system(&master, &format!("rollout undo {API_SERVER}")))?;
     rolled_out(&master, API_SERVER)?;
     settled(&master)?;
 
@@ -56,17 +56,18 @@ fn a_spec_that_takes_no_rollout_is_not_kept_and_older_ones_are_fallen_back_on() 
     reboots(&master).context("with a newest spec that fails")?;
     handed_back(&master)?;
 
-    master.ok("sed 's/--allow-privileged=true/--v=2/' /var/lib/kadm/parked/kube-apiserver.yaml >mended.yaml
-        systemctl stop kadm-agent; cp mended.yaml /etc/kubernetes/manifests/kube-apiserver.yaml
-        kadm recover; cmp mended.yaml /etc/kubernetes/manifests/kube-apiserver.yaml")?;
+    master.ok("sed 's/--allow-privileged=true/--v=2/' /var/lib/kadm/parked/kube-apiserver.yaml >repaired.yaml
+        systemctl stop kadm-agent; cp repaired.yaml /etc/kubernetes/manifests/kube-apiserver.yaml
+        kadm recover; cmp repaired.yaml /etc/kubernetes/manifests/kube-apiserver.yaml")?;
     schedules(&master)
 }
 
-/// Everything under `/var/lib/kadm` that is read again later. The parked manifests are only the last resort of `recover`.
+/// Everything under `/var/lib/kadm` that is read again later. The parked manifests are only the last resort of
+/// `recover`.
 const STORED: &str =
     "find /var/lib/kadm/ /var/lib/kadm/bin/ ! -type d ! -name bin ! -path '*/standby/*' ! -path '*/parked/*' | sort";
 
-/// Damages each file in turn, in both ways, and waits for the agent to mend it.
+/// Damages each file in turn, in both ways, and waits for the agent to repair it.
 fn each_file_is_mended(node: &Node) -> Result<()> {
     let files = node.ok(STORED)?;
     println!("{}: {}", node.name(), files.replace('\n', " "));

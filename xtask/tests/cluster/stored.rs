@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use xtask::{Node, ProxyMode, lab};
+use xtask::{Node, ProxyMode, Workspace, lab};
 
 use crate::support::*;
 
@@ -28,6 +28,45 @@ fn each_kept_backup_rebuilds_its_cluster() -> Result<()> {
     }
     ensure!(count > 0, "no backup was found");
     Ok(())
+}
+
+#[test]
+#[ignore = "it builds the last release; `cargo xtask sweep` runs it"]
+fn a_cluster_of_the_last_release_works_on_under_this_kadm() -> Result<()> {
+    let released = fs::read(Workspace::read()?.last_release()?.build_kadm()?)?;
+    let lab = lab!()?;
+    let [master, worker, late] = lab.add_nodes(["cp1", "w1", "w2"])?;
+    for node in [&master, &worker] {
+        node.prepare_for_kubeadm()?;
+        node.write("/root/released", &released)?;
+        node.ok("cp /usr/local/bin/kadm .; install -m 755 released /usr/local/bin/kadm")?;
+    }
+    master.ok(INIT)?;
+    join(&master, &worker)?;
+    let line = master.ok(
+        "kubectl create configmap kept >&2; kadm etcd snapshot backup.db >&2; kadm token create --print-join-command",
+    )?;
+    settled(&master)?;
+
+    let processes = || [&master, &worker].map(|node| node.ok("pgrep -l '^(kube|etcd$|coredns$)'").ok());
+    let before = processes();
+    unnoticed("the new binary, and the changelog's step", &master, &worker, || {
+        for node in [&master, &worker] {
+            node.ok(recipe("Upgrade kadm")?)?;
+            prints(node, "cmp kadm /proc/$(systemctl show -P MainPID kadm-agent)/exe; echo new", "new")?;
+            node.ok("kadm apply --yes")?;
+        }
+        Ok(())
+    })?;
+    assert_eq!(processes(), before);
+    settled(&master)?;
+
+    late.ok(&line)?;
+    master.ok(&format!(
+        "kubectl get node w2; kubectl delete configmap kept\n{}\nkubectl get configmap kept",
+        recipe("Restore")?
+    ))?;
+    schedules(&master)
 }
 
 /// The kept clusters have kube-proxy's default mode, which the lab's image must refuse to run here.

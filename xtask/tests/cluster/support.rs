@@ -36,7 +36,7 @@ pub fn join(master: &Node, worker: &Node) -> Result<()> {
 
 pub const INVITE_MASTER: &str = "kadm token create --control-plane --print-join-command";
 
-/// Joins masters at the same moment.
+/// Joins control-plane nodes at the same moment.
 pub fn join_masters(master: &Node, newcomers: &[&Node]) -> Result<()> {
     let line = master.ok(INVITE_MASTER)?;
     let joins = newcomers.iter().map(|node| node.spawn(&line)).collect::<Result<Vec<_>>>()?;

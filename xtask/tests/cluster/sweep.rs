@@ -8,7 +8,7 @@ use xtask::{Child, Lab, Node, eventually, lab};
 use crate::support::*;
 
 const PIVOT: &str = "kadm phase selfhost";
-/// [`INIT`], spelt so that it can be told from the one that runs on a static master.
+/// [`INIT`], spelt so that it can be told from the one that runs on a static control-plane node.
 const FIRST_INIT: &str = "kadm init --config cluster.yaml";
 const UNDO: &str = "kadm phase selfhost --undo";
 /// No command makes this many changes, so a sweep that gets here is not ending.
@@ -50,7 +50,8 @@ fn strike(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
     }
 }
 
-/// Strikes a master's `command`, runs it again and checks the cluster. It gives false when the command has fewer steps.
+/// Strikes a control-plane node's `command`, runs it again and checks the cluster. It gives false when the command has
+/// fewer steps.
 fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
     let frozen = strike(node, command, step, blow)?;
     if frozen {
@@ -92,7 +93,7 @@ fn sweep(node: &Node, commands: &[&str], between: &str) -> Result<usize> {
     for (step, blow) in steps() {
         let before = blows;
         for command in commands {
-            // On a static master `init` is the pivot too, so the two take turns.
+            // On a static control-plane node `init` is the pivot too, so the two take turns.
             let command = if *command == PIVOT && step % 4 < 2 { INIT } else { command };
             blows += usize::from(
                 interrupt(node, command, step, blow)

@@ -40,7 +40,8 @@ fn a_new_master_takes_no_workers_pod_and_a_deleted_token_stays_gone() -> Result<
     .map(drop)
 }
 
-/// An issuer on the master's loopback, which serves the key that it signs with. The script leaves a token in `jwt`.
+/// An issuer on the control-plane node's loopback, which serves the key that it signs with. The script leaves a token
+/// in `jwt`.
 const ISSUER: &str = r#"mkdir -p issuer/.well-known /srv/api; cd issuer
     openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=issuer -addext subjectAltName=IP:127.0.0.1 -keyout key -out crt
     url() { basenc --base64url -w0 | tr -d =; }

@@ -43,7 +43,7 @@ fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
     join(&master, &worker)?;
     let (workload, follow) = (start_workload(&master)?, recipe("Upgrade another node")?);
     fails(&master, "kadm upgrade apply v1.34.3 --yes", 3, &["upgrade to 1.33 first"])?;
-    fails(&master, "kadm upgrade apply v1.33.4 --yes", 2, &["cannot be pulled"])?;
+    fails(&master, "kadm upgrade apply v1.33.4 --yes", 2, &["cannot pull"])?;
 
     // In this release the scheduler's image has no scheduler in it, which shows only once the API server has moved.
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_33))?;
@@ -102,7 +102,7 @@ fn a_cluster_that_kubeadm_built() -> Result<()> {
     worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
     worker.ok("sed -i 's/=\"/=\"--max-pods=66 /' /var/lib/kubelet/kubeadm-flags.env")?;
     let workload = start_workload(&master)?;
-    // This ends once the master has its agent, and before its manifests have the handover.
+    // This ends once the control-plane node has its agent, and before its manifests have the handover.
     master.load_release(Version::V1_33)?;
     master.ok("kadm upgrade apply v1.33.4 --yes >log 2>&1 & until grep -q 'restarted kadm-agent' log; do sleep 0.1; kill -0 $!; done; kill -9 $!")?;
     for version in [Version::V1_33, Version::V1_34] {
@@ -138,7 +138,7 @@ fn three_masters_are_upgraded_renewed_and_tidied() -> Result<()> {
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
     let count = || xtask::Counter::start_with(&w1, &cp1, cp2.address(), MINUTE / 12);
     let proxy_image = "kubectl -n kube-system get daemonset kube-proxy -o jsonpath={..image} | cut -d: -f2";
-    counted("an upgrade of three masters", count()?, MINUTE / 12, || {
+    counted("an upgrade of three control-plane nodes", count()?, MINUTE / 12, || {
         cp1.ok(&upgrade_to(Version::V1_34)?)?;
         cp2.ok("kadm upgrade node")?;
         assert_eq!(cp1.ok(proxy_image)?, "v1.33.4");
@@ -185,7 +185,7 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
 
     // This one has no quorum, so no alarm can reach it.
     cp1.heal()?;
-    eventually("the lost master to stop", MINUTE, || {
+    eventually("the lost control-plane node to stop", MINUTE, || {
         cp1.ok("not pgrep -x kube-apiserver; not systemctl is-active kubelet")
     })?;
     let cp1 = lab.replace(cp1)?;

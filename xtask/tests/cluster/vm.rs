@@ -13,7 +13,7 @@ use crate::{
 
 const IS_READY: &str = "kubectl wait --for=condition=Ready --timeout=240s node --all";
 
-/// A master of namespaces, a stock virtual machine, and the line that joins it.
+/// A control-plane node of namespaces, a stock virtual machine, and the line that joins it.
 fn mixed(lab: &Lab) -> Result<(Node, Node, String)> {
     let (master, worker) = (lab.add_node("cp1")?, lab.add_machine("w1", Machine::Virtual)?);
     let join = init_as_the_readme_says(lab, &master, "")?;

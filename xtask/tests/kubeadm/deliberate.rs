@@ -65,7 +65,7 @@ pub const DELIBERATE: &[Row] = &[
     behaviour("A second `init` or `join`"),
     behaviour("Joining"),
     behaviour("`reset`"),
-    behaviour("`reset` on a master"),
+    behaviour("`reset` on a control-plane node"),
     behaviour("`upgrade`"),
     behaviour("`certs renew`"),
     seen("Stored objects", |it| {

@@ -1,4 +1,4 @@
-//! Both tools write a master's files from the same configuration, on a node with no cluster.
+//! Both tools write a control-plane node's files from the same configuration, on a node with no cluster.
 
 use std::{
     io::Read,

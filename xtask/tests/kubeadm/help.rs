@@ -46,7 +46,12 @@ fn flags(help: &str) -> BTreeSet<String> {
     let mut flags = BTreeSet::new();
     for usage in lines.filter(|line| line.starts_with('-')).filter_map(|line| line.split("  ").next()) {
         let (names, kind): (Vec<_>, Vec<_>) = usage.split([' ', ',']).partition(|word| word.starts_with('-'));
-        let value = if kind.concat().is_empty() { "" } else { " 1" };
+        let value = match (kind.concat().as_str(), &names[..]) {
+            ("", _) => "",
+            ("duration", _) => " 1h",
+            (_, ["--component-configs"]) => " KubeletConfiguration",
+            _ => " 1",
+        };
         flags.extend(names.iter().map(|name| format!("{name}{value}")));
     }
     flags

@@ -1,4 +1,4 @@
-//! A worker's way to the API: a loopback listener that passes TLS through to a healthy master.
+//! A worker's way to the API: a loopback listener that passes TLS through to a healthy control-plane node.
 
 mod relay;
 mod succession;
@@ -13,23 +13,22 @@ use std::{
 };
 
 use kadm_config::layout::PROXY_ADDRESS;
-use kadm_engine::agent::MasterStatus;
 use kadm_host::Files;
-pub use succession::hand_over;
+use kadm_plan::agent::EndpointStatus;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
 };
 use upstream::Upstream;
 
-/// How long one master may take to accept a connection while there is another to try.
+/// How long one control-plane node may take to accept a connection while there is another to try.
 const QUICK: Duration = Duration::from_secs(1);
-const PATIENT: Duration = Duration::from_secs(5);
+const TOLERANT: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub struct Pool {
     /// In this node's order of preference.
-    masters: watch::Sender<Vec<Arc<Upstream>>>,
+    endpoints: watch::Sender<Vec<Arc<Upstream>>>,
     /// Keeps the port open when nothing accepts on it any more.
     listener: OnceLock<OwnedFd>,
     /// Set whenever bytes pass.
@@ -37,18 +36,19 @@ pub struct Pool {
 }
 
 impl Pool {
-    /// Takes a new list. Each node sorts it in its own way, which spreads the nodes over the masters.
+    /// Takes a new list. Each node sorts it in its own way, which spreads the nodes over the control-plane nodes.
     pub fn replace(self: &Arc<Self>, files: &Files, node: &str, addresses: &[SocketAddr]) {
         let rank = |address: &SocketAddr| {
             let mut hasher = DefaultHasher::new();
             (node, address).hash(&mut hasher);
             hasher.finish()
         };
-        self.masters.send_modify(|known| {
+        let all = self.endpoints.subscribe();
+        self.endpoints.send_modify(|known| {
             known.extract_if(.., |it| !addresses.contains(&it.address)).for_each(|gone| gone.retire());
             for address in addresses {
                 if known.iter().all(|it| it.address != *address) {
-                    known.push(Upstream::start(*address, files, self));
+                    known.push(Upstream::start(*address, files, all.clone()));
                 }
             }
             known.sort_by_key(|it| rank(&it.address));
@@ -56,20 +56,20 @@ impl Pool {
     }
 
     fn all(&self) -> Vec<Arc<Upstream>> {
-        self.masters.borrow().clone()
+        self.endpoints.borrow().clone()
     }
 
-    pub fn status(&self) -> Vec<MasterStatus> {
-        self.all().iter().map(|it| MasterStatus { address: it.address, healthy: it.is_healthy() }).collect()
+    pub fn status(&self) -> Vec<EndpointStatus> {
+        self.all().iter().map(|it| EndpointStatus { address: it.address, healthy: it.is_healthy() }).collect()
     }
 
-    /// A master that failed its check is still tried, last: the check may be what is wrong.
+    /// A control-plane node that failed its check is still tried, last: the check may be what is wrong.
     async fn connect(&self) -> Option<(TcpStream, Arc<Upstream>)> {
         let mut candidates = self.all();
         candidates.sort_by_cached_key(|it| !it.is_healthy());
         let last = candidates.len().checked_sub(1)?;
         for (index, upstream) in candidates.into_iter().enumerate() {
-            let limit = if index == last { PATIENT } else { QUICK };
+            let limit = if index == last { TOLERANT } else { QUICK };
             match tokio::time::timeout(limit, TcpStream::connect(upstream.address)).await {
                 Ok(Ok(stream)) => return Some((stream, upstream)),
                 _ => upstream.demote(),
@@ -79,13 +79,17 @@ impl Pool {
     }
 }
 
+pub async fn hand_over(pool: &Pool) {
+    succession::hand_over(&pool.listener, &pool.has_relayed).await
+}
+
 pub async fn serve(pool: &Arc<Pool>, port: u16) {
     loop {
-        match succession::listen(pool, (PROXY_ADDRESS, port).into()).await {
+        match succession::listen(&pool.listener, (PROXY_ADDRESS, port).into()).await {
             Ok(listener) => return admit(listener, Arc::clone(pool)).await,
             Err(error) => tracing::warn!("cannot listen on {PROXY_ADDRESS}:{port}, so the kubelet has no API: {error}"),
         }
-        tokio::time::sleep(PATIENT).await;
+        tokio::time::sleep(TOLERANT).await;
     }
 }
 
@@ -115,10 +119,10 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn a_closed_master_is_passed_over_and_a_removed_one_is_dropped() {
+    async fn a_closed_control_plane_is_passed_over_and_a_removed_one_is_dropped() {
         let bind = async || TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (front, living, closed) = (bind().await, bind().await, bind().await.local_addr().unwrap());
-        let (address, masters) = (front.local_addr().unwrap(), [closed, living.local_addr().unwrap()]);
+        let (address, endpoints) = (front.local_addr().unwrap(), [closed, living.local_addr().unwrap()]);
         tokio::spawn(async move {
             while let Ok((mut stream, _)) = living.accept().await {
                 tokio::spawn(async move {
@@ -130,7 +134,7 @@ mod tests {
         let (pool, files) = (Arc::<Pool>::default(), Files::under("/nonexistent"));
         tokio::spawn(admit(front, Arc::clone(&pool)));
         for node in ["a", "b", "c", "d"] {
-            pool.replace(&files, node, &masters);
+            pool.replace(&files, node, &endpoints);
             let mut client = TcpStream::connect(address).await.unwrap();
             client.write_u32(7).await.unwrap();
             assert_eq!(client.read_u32().await.unwrap(), 7);

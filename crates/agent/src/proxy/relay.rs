@@ -1,4 +1,4 @@
-//! One connection through the proxy, and the signs that its master has gone silent.
+//! One connection through the proxy, and the signs that its control-plane node has gone silent.
 
 use std::{
     io,
@@ -18,8 +18,8 @@ use tokio::{
 
 use super::upstream::Upstream;
 
-/// The kernel ends a connection on which the master has acknowledged nothing for this long, even an idle one.
-/// The count starts again with the first bytes that a client sends, so the end comes within twice this time.
+/// The kernel ends a connection on which the control-plane node has acknowledged nothing for this long, even an idle
+/// one. The count starts again with the first bytes that a client sends, so the end comes within twice this time.
 const SILENCE: Duration = Duration::from_secs(4);
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(2)).with_interval(Duration::from_secs(1));

@@ -6,37 +6,38 @@ use std::{
     io,
     net::SocketAddr,
     os::fd::{AsFd, OwnedFd},
-    sync::atomic::Ordering::Relaxed,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use kadm_config::layout::AGENT_BINARY;
 use tokio::net::TcpListener;
 
-use super::Pool;
-
 /// Open connections end with this process. After this long without a byte, they hold nothing but watches.
 const QUIET: Duration = Duration::from_millis(400);
 const TRIES: usize = 3;
 
 /// The listener that the agent before this one has left, or a new one.
-pub async fn listen(pool: &Pool, address: SocketAddr) -> io::Result<TcpListener> {
+pub async fn listen(kept: &OnceLock<OwnedFd>, address: SocketAddr) -> io::Result<TcpListener> {
     let inherited = io::stdin().as_fd().try_clone_to_owned().map(std::net::TcpListener::from);
     let listener = match inherited.ok().filter(|it| it.local_addr().is_ok_and(|own| own == address)) {
         Some(inherited) => inherited.set_nonblocking(true).and_then(|()| TcpListener::from_std(inherited))?,
         None => TcpListener::bind(address).await?,
     };
-    let _ = pool.listener.set(listener.as_fd().try_clone_to_owned()?);
+    let _ = kept.set(listener.as_fd().try_clone_to_owned()?);
     Ok(listener)
 }
 
 /// Becomes the new binary, once nothing accepts any more. It returns where there is no proxy, or if that fails.
-pub async fn hand_over(pool: &Pool) {
-    let Some(Ok(listener)) = pool.listener.get().map(OwnedFd::try_clone) else { return };
+pub async fn hand_over(kept: &OnceLock<OwnedFd>, has_relayed: &AtomicBool) {
+    let Some(Ok(listener)) = kept.get().map(OwnedFd::try_clone) else { return };
     for _ in 0..TRIES {
-        pool.has_relayed.store(false, Relaxed);
+        has_relayed.store(false, Relaxed);
         tokio::time::sleep(QUIET).await;
-        if !pool.has_relayed.load(Relaxed) {
+        if !has_relayed.load(Relaxed) {
             break;
         }
     }

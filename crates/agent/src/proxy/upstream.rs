@@ -1,4 +1,5 @@
-//! One master's health. A master that answers its clients is hardly ever asked, so thousands of workers cost it little.
+//! One control-plane node's health. A control-plane node that answers its clients is hardly ever asked, so thousands of
+//! workers cost it little.
 
 use std::{
     net::SocketAddr,
@@ -9,21 +10,19 @@ use std::{
     time::Duration,
 };
 
+use kadm_clients::connect;
 use kadm_cluster::Api;
 use kadm_config::layout::KUBELET_CONF;
-use kadm_engine::connect;
 use kadm_host::Files;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     time::{sleep, timeout},
 };
-
-use super::Pool;
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const AT_REST: Duration = Duration::from_secs(300);
 const PAUSE: Duration = Duration::from_secs(1);
-/// The pause between the checks of a master that stays down grows to this many times [`PAUSE`].
+/// The pause between the checks of a control-plane node that stays down grows to this many times [`PAUSE`].
 const LONGEST_PAUSE: u32 = 10;
 
 pub struct Upstream {
@@ -42,10 +41,10 @@ enum Fault {
 }
 
 impl Upstream {
-    pub fn start(address: SocketAddr, files: &Files, pool: &Arc<Pool>) -> Arc<Self> {
+    pub fn start(address: SocketAddr, files: &Files, pool: watch::Receiver<Vec<Arc<Self>>>) -> Arc<Self> {
         let [suspected, dropped, retired] = [(); 3].map(|()| Notify::new());
         let upstream = Arc::new(Self { address, healthy: false.into(), suspected, dropped, retired });
-        let (own, files, pool) = (Arc::clone(&upstream), files.clone(), Arc::clone(pool));
+        let (own, files) = (Arc::clone(&upstream), files.clone());
         tokio::spawn(async move {
             tokio::select! { () = own.monitor(&files, &pool) => {} () = own.retired.notified() => {} }
         });
@@ -77,28 +76,28 @@ impl Upstream {
         self.dropped.notified().await;
     }
 
-    async fn monitor(&self, files: &Files, pool: &Pool) {
+    async fn monitor(&self, files: &Files, pool: &watch::Receiver<Vec<Arc<Self>>>) {
         let mut failures = 0;
         loop {
             let fault = self.check(files).await.err();
             self.healthy.store(fault.is_none(), Relaxed);
             let Some(fault) = fault else {
                 if std::mem::take(&mut failures) > 0 {
-                    tracing::info!("the master at {} is healthy", self.address);
+                    tracing::info!("the control-plane node at {} is healthy", self.address);
                 }
                 sleep(PAUSE).await;
                 let _ = timeout(AT_REST, self.suspected.notified()).await;
                 continue;
             };
             failures += 1;
-            let others = || pool.all().into_iter().filter(|other| other.address != self.address);
+            let others = || pool.borrow().clone().into_iter().filter(|other| other.address != self.address);
             match fault {
                 Fault::Closed(reason) | Fault::Silent(reason) if failures == 1 => {
-                    tracing::warn!("the master at {} fails its check: {reason}", self.address);
+                    tracing::warn!("the control-plane node at {} fails its check: {reason}", self.address);
                     others().for_each(|other| other.suspect());
                     continue;
                 }
-                // With nowhere else to go, a slow master is better than none.
+                // With nowhere else to go, a slow control-plane node is better than none.
                 Fault::Silent(_) if others().any(|other| other.is_healthy()) => self.dropped.notify_waiters(),
                 _ => {}
             }

@@ -1,14 +1,14 @@
 //! The connection to one member.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use hyper_util::rt::TokioIo;
 use kube::client::ConfigExt;
-use tokio::net::TcpStream;
+use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, rustls::pki_types::ServerName};
 use tonic::transport::Channel;
 
-use crate::{Credentials, Error, Result, Trust, connect, root_cause};
+use crate::{Credentials, Error, Result, Trust, connect, error::root_cause};
 
 /// It is made when first used, and made again when lost.
 pub fn lazy(url: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Channel> {
@@ -19,7 +19,12 @@ pub fn lazy(url: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Ch
     let address = (host.clone(), uri.port_u16().unwrap_or(kadm_config::layout::ETCD_CLIENT_PORT));
     let dial = move || {
         let address = address.clone();
-        async move { TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) }
+        // A starved machine is slow to answer, but its kernel still takes the connection.
+        async move {
+            timeout(Duration::from_secs(3), TcpStream::connect(address))
+                .await?
+                .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+        }
     };
     if uri.scheme_str() == Some("http") {
         return Ok(authority.connect_with_connector_lazy(tower::service_fn(move |_| {

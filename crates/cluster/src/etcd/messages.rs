@@ -1,54 +1,14 @@
 //! The messages of etcd's API that kadm needs, with only the fields that it uses.
 
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Empty {}
+use kadm_plan::etcd::Member;
 
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Member {
-    #[prost(uint64, tag = "1")]
-    pub id: u64,
-    /// Empty until the member has started.
-    #[prost(string, tag = "2")]
-    pub name: String,
-    #[prost(string, repeated, tag = "3")]
-    pub peer_urls: Vec<String>,
-    #[prost(string, repeated, tag = "4")]
-    pub client_urls: Vec<String>,
-    #[prost(bool, tag = "5")]
-    pub is_learner: bool,
-}
+pub struct Empty {}
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Members {
     #[prost(message, repeated, tag = "2")]
     pub members: Vec<Member>,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Header {
-    #[prost(uint64, tag = "1")]
-    pub cluster_id: u64,
-    #[prost(uint64, tag = "2")]
-    pub member_id: u64,
-    #[prost(uint64, tag = "3")]
-    pub revision: u64,
-}
-
-#[derive(Clone, PartialEq, prost::Message)]
-pub struct Status {
-    #[prost(message, required, tag = "1")]
-    pub header: Header,
-    #[prost(string, tag = "2")]
-    pub version: String,
-    /// The size of the database's file, in bytes.
-    #[prost(uint64, tag = "3")]
-    pub size: u64,
-    /// Zero when there is none.
-    #[prost(uint64, tag = "4")]
-    pub leader: u64,
-    /// Alarms, such as a full database.
-    #[prost(string, repeated, tag = "8")]
-    pub errors: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, prost::Message)]

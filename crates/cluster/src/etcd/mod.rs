@@ -6,15 +6,15 @@ mod messages;
 
 use std::time::Duration;
 
+use kadm_plan::etcd::{Change, Member, Status};
 use messages::{
     AlarmRequest, Alarms, Compaction, Empty, Found, MemberId, Members, NewMember, Put, Range, SnapshotPart,
 };
-pub use messages::{Header, Member, Status};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tonic::{Code, client::Grpc, transport::Channel};
 use tonic_prost::ProstCodec;
 
-use crate::{Credentials, Error, Result, Trust, root_cause};
+use crate::{Credentials, Error, Result, Trust, api::retried, error::root_cause};
 
 /// A client of one member.
 #[derive(Clone)]
@@ -22,40 +22,13 @@ pub struct Etcd {
     url: String,
     channel: Channel,
     deadline: Duration,
-    patience: Duration,
-}
-
-impl Member {
-    /// Its name, or its address until it has started.
-    pub fn label(&self) -> &str {
-        self.peer_urls.first().filter(|_| self.name.is_empty()).unwrap_or(&self.name)
-    }
-}
-
-#[derive(Clone)]
-pub enum Change {
-    /// Takes the new member's peer URL.
-    AddLearner(String),
-    Promote(Member),
-    Remove(Member),
-    /// Only the leader can grant this.
-    Lead(Member),
-    /// Drops the history before a revision.
-    Compact(u64),
-    /// This goes to the member itself.
-    Defragment(Member),
-    /// Clears the space alarm of the member with this id.
-    Disarm(u64),
-    /// Raises the alarm of corruption for a member of this id, under which etcd serves nothing.
-    Fence(u64),
-    /// Takes a key and its value.
-    Put(&'static str, String),
+    timeout: Duration,
 }
 
 impl Etcd {
     pub fn new(url: &str, trust: Trust<'_>, credentials: &Credentials) -> Result<Self> {
         let channel = channel::lazy(url, trust, credentials)?;
-        Ok(Self { url: url.into(), channel, deadline: Duration::from_secs(5), patience: Duration::ZERO })
+        Ok(Self { url: url.into(), channel, deadline: Duration::from_secs(5), timeout: Duration::ZERO })
     }
 
     /// Gives each request this long.
@@ -64,8 +37,8 @@ impl Etcd {
     }
 
     /// Repeats a request that fails for a passing reason, for this long.
-    pub fn with_patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// A refusal gets the HTTP status that means the same.
@@ -107,17 +80,14 @@ impl Etcd {
         Q: prost::Message + Clone + 'static,
         A: prost::Message + Default + 'static,
     {
-        let give_up = Instant::now() + self.patience;
-        loop {
+        let once = || {
             let call = async {
                 let (mut client, path) = self.ready(method).await?;
                 client.unary(tonic::Request::new(request.clone()), path, ProstCodec::default()).await
             };
-            match self.within(self.deadline, method, call).await {
-                Err(error) if error.is_passing() && Instant::now() < give_up => sleep(Duration::from_millis(200)).await,
-                outcome => return outcome.map(tonic::Response::into_inner),
-            }
-        }
+            self.within(self.deadline, method, call)
+        };
+        retried(self.timeout, once).await.map(tonic::Response::into_inner)
     }
 
     pub async fn status(&self) -> Result<Status> {

@@ -1,4 +1,4 @@
-//! The etcd member that a master runs.
+//! The etcd member that a control-plane node runs.
 
 pub mod flags;
 pub mod upgrade;
@@ -6,18 +6,18 @@ pub mod upgrade;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use kadm_config::{
-    Endpoint, EtcdVersion, Host, Master,
+    ControlPlane, Endpoint, EtcdVersion, Host,
     layout::{ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT},
 };
 use serde_json::json;
 
 use crate::{
+    description::{Description, Mounts, Probes, Situation},
     images,
-    static_pod::{Description, Mounts, Probes, Situation},
 };
 
-pub fn loopback(master: &Master) -> IpAddr {
-    if master.api.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
+pub fn loopback(control_plane: &ControlPlane) -> IpAddr {
+    if control_plane.api.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() }
 }
 
 pub fn url(address: IpAddr, port: u16) -> String {
@@ -27,17 +27,22 @@ pub fn url(address: IpAddr, port: u16) -> String {
 /// The annotation under which each member's pod gives its client URLs.
 pub const ADVERTISED_URLS: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
-/// Where the other members reach this master's.
-pub fn peer_url(master: &Master) -> String {
-    let given = master.cluster.local_etcd().and_then(|etcd| etcd.extra_args.get("initial-advertise-peer-urls"));
-    given.map_or_else(|| url(master.api.ip(), ETCD_PEER_PORT), str::to_owned)
+/// Where the other members reach this control-plane node's.
+/// The address in a member's URL, unless that has a name.
+pub fn address_in(url: &str) -> Option<std::net::IpAddr> {
+    Some(url.split_once("://")?.1.parse::<std::net::SocketAddr>().ok()?.ip())
 }
 
-pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
-    let cluster = &master.cluster;
+pub fn peer_url(control_plane: &ControlPlane) -> String {
+    let given = control_plane.cluster.local_etcd().and_then(|etcd| etcd.extra_args.get("initial-advertise-peer-urls"));
+    given.map_or_else(|| url(control_plane.api.ip(), ETCD_PEER_PORT), str::to_owned)
+}
+
+pub(crate) fn describe(control_plane: &ControlPlane, situation: &Situation) -> Description {
+    let cluster = &control_plane.cluster;
     let own = cluster.local_etcd().cloned().unwrap_or_default();
-    let (client, peer) = (url(master.api.ip(), ETCD_CLIENT_PORT), url(master.api.ip(), ETCD_PEER_PORT));
-    let metrics = format!("http://{}", SocketAddr::new(loopback(master), ETCD_METRICS_PORT));
+    let (client, peer) = (url(control_plane.api.ip(), ETCD_CLIENT_PORT), url(control_plane.api.ip(), ETCD_PEER_PORT));
+    let metrics = format!("http://{}", SocketAddr::new(loopback(control_plane), ETCD_METRICS_PORT));
     let mut flags = vec![
         ("advertise-client-urls", client.clone()),
         ("cert-file", cluster.pki("etcd/server.crt")),
@@ -45,10 +50,10 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
         ("data-dir", own.data_dir.to_string()),
         ("initial-advertise-peer-urls", peer.clone()),
         ("key-file", cluster.pki("etcd/server.key")),
-        ("listen-client-urls", format!("{},{client}", url(loopback(master), ETCD_CLIENT_PORT))),
+        ("listen-client-urls", format!("{},{client}", url(loopback(control_plane), ETCD_CLIENT_PORT))),
         ("listen-metrics-urls", metrics.clone()),
         ("listen-peer-urls", peer.clone()),
-        ("name", master.node.name.to_string()),
+        ("name", control_plane.node.name.to_string()),
         ("peer-cert-file", cluster.pki("etcd/peer.crt")),
         ("peer-client-cert-auth", "true".into()),
         ("peer-key-file", cluster.pki("etcd/peer.key")),
@@ -68,7 +73,7 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
         ],
     });
     if situation.etcd_peers.is_empty() {
-        flags.push(("initial-cluster", format!("{}={peer}", master.node.name)));
+        flags.push(("initial-cluster", format!("{}={peer}", control_plane.node.name)));
     } else {
         flags.extend([
             ("initial-cluster", situation.etcd_peers.join(",")),
@@ -79,7 +84,7 @@ pub(crate) fn describe(master: &Master, situation: &Situation) -> Description {
     mounts.add("etcd-data", own.data_dir.as_str(), "DirectoryOrCreate", false);
     mounts.add("etcd-certs", &cluster.pki("etcd"), "DirectoryOrCreate", false);
     Description {
-        probes: probes(own.extra_args.get("listen-metrics-urls").unwrap_or(&metrics), loopback(master), version),
+        probes: probes(own.extra_args.get("listen-metrics-urls").unwrap_or(&metrics), loopback(control_plane), version),
         flags: own.extra_args.over(flags),
         mounts,
         environment: own.extra_envs,

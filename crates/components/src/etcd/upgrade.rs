@@ -25,7 +25,8 @@ impl Members {
     pub fn obstacle(&self, to: EtcdVersion) -> Option<Obstacle> {
         let own = self.own;
         let found = |reason: String, remedy: String| Some(Obstacle { reason, remedy });
-        let set = |tag: String| format!("set etcd.local.imageTag to {tag}, and run `kadm apply` on each master");
+        let set =
+            |tag: String| format!("set etcd.local.imageTag to {tag}, and run `kadm apply` on each control-plane node");
         if to.minor < own.minor {
             return found(format!("{to} cannot read the data of {own}"), format!("keep to 3.{}", own.minor));
         }
@@ -54,7 +55,8 @@ impl Members {
         })
     }
 
-    /// The newest etcd of Kubernetes' releases, up to `limit`, that is a step forward and that nothing stands in the way of.
+    /// The newest etcd of Kubernetes' releases, up to `limit`, that is a step forward and that nothing stands in the
+    /// way of.
     pub fn furthest(&self, limit: EtcdVersion) -> Option<&'static str> {
         let is_open = |to: EtcdVersion| to > self.own && to <= limit && self.obstacle(to).is_none();
         RELEASES.iter().rev().map(|release| release.etcd).find(|tag| tag.parse().is_ok_and(is_open))

@@ -19,7 +19,7 @@ pub struct Arguments(pub Vec<Argument>);
 
 impl Shaped for Arguments {
     fn shape() -> Shape {
-        Shape::Arguments
+        Shape::Arguments(<Vec<Argument>>::shape().into())
     }
 }
 

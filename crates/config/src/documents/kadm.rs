@@ -9,7 +9,8 @@ sections! {
         "selfHost" self_host: bool = true,
         /// Whether nodes run the agent. Without it there is no handover and no self-hosting.
         "agent" agent: bool = true,
-        /// Whether the masters run the discovery service, so that nodes can join without anonymous API requests.
+        /// Whether the control-plane nodes run the discovery service, so that nodes can join without anonymous API
+        /// requests.
         "discoveryService" discovery_service: bool,
         "snapshots" snapshots: Snapshots,
         /// A set of protections. It cannot change after `init`.
@@ -20,11 +21,11 @@ sections! {
         "registries" registries: Vec<Registry>,
         /// The DNS Service's address. The default is the tenth of the Services' range.
         "dnsAddress" dns_address: Option<IpAddr>,
-        /// Labels that the masters give to nodes, since a kubelet may not give them to itself.
+        /// Labels that the control-plane nodes give to nodes, since a kubelet may not give them to itself.
         "nodeLabels" node_labels: Vec<NodeLabels>,
     }
 
-    /// The snapshots that each master's agent takes of its own etcd member.
+    /// The snapshots that each control-plane node's agent takes of its own etcd member.
     Snapshots {
         /// `0s` turns them off.
         "interval" interval: GoDuration = GoDuration::hours(12),

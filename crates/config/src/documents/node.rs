@@ -9,13 +9,13 @@ use crate::{
 };
 
 sections! {
-    /// The first master's own settings.
+    /// The first control-plane node's own settings.
     InitConfiguration {
         "bootstrapTokens" bootstrap_tokens: Vec<BootstrapToken>,
         "dryRun" [V1beta4] dry_run: Option<bool>,
         "nodeRegistration" node_registration: NodeRegistration,
         "localAPIEndpoint" local_api_endpoint: ApiEndpoint,
-        /// The key that protects the keys uploaded for other masters.
+        /// The key that protects the keys uploaded for other control-plane nodes.
         "certificateKey" certificate_key: Option<CertificateKey>,
         "skipPhases" skip_phases: Vec<String>,
         "patches" patches: PatchSource,
@@ -28,7 +28,7 @@ sections! {
         "nodeRegistration" node_registration: NodeRegistration,
         "caCertPath" ca_cert_path: AbsolutePath = AbsolutePath(format!("{}/ca.crt", layout::PKI_DIR)),
         "discovery" discovery: Discovery,
-        /// Present when the node joins as a master.
+        /// Present when the node joins as a control-plane node.
         "controlPlane" control_plane: Option<JoinControlPlane>,
         "skipPhases" skip_phases: Vec<String>,
         "patches" patches: PatchSource,
@@ -115,7 +115,7 @@ sections! {
         "name" name: Option<DnsName>,
         /// The default is the one well-known socket that exists.
         "criSocket" cri_socket: Option<CriSocket>,
-        /// Left out, a master gets the control-plane taint. `[]` gives it none.
+        /// Left out, a control-plane node gets the control-plane taint. `[]` gives it none.
         "taints" taints: Option<Vec<Taint>>,
         "kubeletExtraArgs" kubelet_extra_args: Arguments,
         "ignorePreflightErrors" ignore_preflight_errors: Vec<String>,

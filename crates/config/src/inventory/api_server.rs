@@ -9,9 +9,8 @@ use super::{
 use crate::{
     AbsolutePath, Component, San, SecretText,
     documents::Arguments,
-    layout,
-    supplies::{self, ADMISSION, AUDIT_POLICY, ENCRYPTION},
-    yaml,
+    extra_files::{self, ADMISSION, AUDIT_POLICY, ENCRYPTION},
+    layout, yaml,
 };
 
 const SECTION: &str = "services.kube-api";
@@ -46,8 +45,8 @@ impl Reader {
     /// Sets a flag that names one of kadm's files, and gives that its content unless it has a default.
     fn api_file(&mut self, flag: &str, path: &str, content: Option<String>) {
         self.api_flag(flag, path);
-        self.shared.master_files.extend(content.map(|content| (path.into(), SecretText(content))));
-        supplies::mount_folder(&mut self.shared.cluster);
+        self.shared.control_plane_files.extend(content.map(|content| (path.into(), SecretText(content))));
+        extra_files::mount_folder(&mut self.shared.cluster);
     }
 
     pub(super) fn api_server(&mut self, file: &File, machines: &[Machine]) {
@@ -56,8 +55,8 @@ impl Reader {
         let server = &mut self.shared.cluster.api_server;
         (server.extra_args, server.extra_volumes, server.extra_envs) =
             (own.extra_args, own.extra_volumes, own.extra_envs);
-        let masters = machines.iter().filter(|machine| machine.has(Role::ControlPlane));
-        let addresses = masters.flat_map(|it| [&it.address, &it.internal_address]).cloned().map(San::Host);
+        let endpoints = machines.iter().filter(|machine| machine.has(Role::ControlPlane));
+        let addresses = endpoints.flat_map(|it| [&it.address, &it.internal_address]).cloned().map(San::Host);
         let sans: std::collections::BTreeSet<_> = addresses.chain(file.authentication.sans.iter().cloned()).collect();
         server.cert_sans = sans.into_iter().collect();
 
@@ -89,7 +88,7 @@ impl Reader {
             self.api_flag("authorization-mode", "AlwaysAllow");
         }
         self.audit_log(&given.audit_log);
-        supplies::mount_audit_log(&mut self.shared.cluster);
+        extra_files::mount_audit_log(&mut self.shared.cluster);
         self.authentication(&file.authentication);
         self.admission(given);
     }
@@ -124,7 +123,7 @@ impl Reader {
         }
         match (strategies.iter().any(|it| it == "webhook"), &webhook.config_file) {
             (true, Some(kubeconfig)) => {
-                let path = format!("{}/authentication-webhook.yaml", layout::SUPPLY_DIR);
+                let path = format!("{}/authentication-webhook.yaml", layout::EXTRA_FILES_DIR);
                 self.api_file("authentication-token-webhook-config-file", &path, Some(kubeconfig.0.clone()));
                 let cache = webhook.cache_timeout.map_or("5s".into(), |it| it.to_string());
                 self.api_flag("authentication-token-webhook-cache-ttl", &cache);
@@ -153,15 +152,15 @@ impl Reader {
             );
         }
         match given.pod_security {
-            Some(PodSecurity::Restricted) => add(supplies::restricted_pods()),
-            Some(PodSecurity::Privileged) => add(supplies::pod_security("privileged")),
+            Some(PodSecurity::Restricted) => add(extra_files::restricted_pods()),
+            Some(PodSecurity::Privileged) => add(extra_files::pod_security("privileged")),
             None => {}
         }
         if !configured.is_empty() {
             self.api_file(
                 "admission-control-config-file",
                 ADMISSION,
-                Some(yaml::write(&supplies::admission(configured))),
+                Some(yaml::write(&extra_files::admission(configured))),
             );
         }
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     AbsolutePath, GoDuration, Host, Runs, San, SecretText,
     documents::{ExternalEtcd, LocalEtcd},
-    layout, supplies,
+    extra_files, layout,
 };
 
 const SECTION: &str = "services.etcd";
@@ -47,7 +47,7 @@ impl Reader {
         if let Some(patch) = Self::pod_patch("etcd", image, &self.binds(common), &[]) {
             self.patch("etcd", SECTION, patch);
         }
-        // One template serves all masters, so if one has no member of its own, all use the whole list.
+        // One template serves all control-plane nodes, so if one has no member of its own, all use the whole list.
         if machines.iter().any(|machine| machine.runs() == Some(Runs::ControlPlane)) {
             let urls: Vec<_> = members().map(|member| member.endpoint(layout::ETCD_CLIENT_PORT).url()).collect();
             self.api_flag("etcd-servers", &urls.join(","));
@@ -57,9 +57,9 @@ impl Reader {
 
     fn external_etcd(&mut self, given: &Etcd) {
         let mut file = |name: &str, content: &Option<SecretText>| {
-            let path = format!("{}/{name}", layout::SUPPLY_DIR);
-            self.shared.master_files.insert(path.clone(), content.clone()?);
-            supplies::mount_folder(&mut self.shared.cluster);
+            let path = format!("{}/{name}", layout::EXTRA_FILES_DIR);
+            self.shared.control_plane_files.insert(path.clone(), content.clone()?);
+            extra_files::mount_folder(&mut self.shared.cluster);
             Some(AbsolutePath(path))
         };
         let external = ExternalEtcd {
@@ -98,7 +98,7 @@ impl Reader {
         }
         if given.backups.as_ref().is_some_and(|backups| backups.s3.is_some()) {
             let message = format!(
-                "kadm uploads nothing; remove this key, and copy {} from a master yourself",
+                "kadm uploads nothing; remove this key, and copy {} from a control-plane node yourself",
                 layout::SNAPSHOT_DIR
             );
             self.error("services.etcd.backup_config.s3backupconfig", message);

@@ -13,7 +13,7 @@ const PROXY: &str = "services.kubeproxy";
 /// Flags that other parts of the cluster must agree with, and how to say it instead.
 const OWNED: [(&[&str], &str, &str); 7] = [
     (&[ETCD], "data-dir", "use prefix_path, or mount a disk at /var/lib/etcd"),
-    (&[API], "secure-port", "an inventory's masters serve on 6443"),
+    (&[API], "secure-port", "an inventory's control-plane nodes serve on 6443"),
     (&[API, MANAGER], "service-cluster-ip-range", "use the key service_cluster_ip_range"),
     (&[MANAGER], "cluster-cidr", "use the key cluster_cidr"),
     (&[KUBELET], "node-ip", "give each node its internal_address"),

@@ -122,7 +122,7 @@ impl Reader {
             let field = format!("{path}.labels.{key}");
             if [layout::CONTROL_PLANE_LABEL, layout::SELF_HOSTED_LABEL, layout::DISCOVERY_LABEL].contains(&key.as_str())
             {
-                self.warn(&field, "kadm sets this label itself, on the masters");
+                self.warn(&field, "kadm sets this label itself, on the control-plane nodes");
             } else if let Some(key) = self.parse::<LabelKey>(&field, key)
                 && (value.is_empty() || self.parse::<LabelValue>(&field, value).is_some())
             {
@@ -157,7 +157,7 @@ impl Reader {
     fn count_roles(&mut self, file: &File) {
         let count = |role| file.nodes.iter().filter(|entry| entry.roles.contains(&role)).count();
         if count(Role::ControlPlane) == 0 {
-            self.error("nodes", "the cluster has no master; give a node the role controlplane");
+            self.error("nodes", "the cluster has no control-plane node; give a node the role controlplane");
         }
         match (count(Role::Etcd), file.services.etcd.external_urls.is_empty()) {
             (0, true) => self

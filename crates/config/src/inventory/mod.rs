@@ -27,7 +27,8 @@ pub use self::{
     order::{Action, Need, Stage},
 };
 use crate::{
-    At, Documents, Input, Invalid, Kind, Problem, Problems, Runs, SecretText,
+    At, Documents, Input, Invalid, Kind, Problem, Problems, SecretText,
+    checked::Placement,
     documents::{Arguments, ClusterConfiguration, KadmConfiguration},
     patch::Patches,
     shape::{ApiVersion, Findings, Shaped},
@@ -59,19 +60,8 @@ struct Shared {
     patches: Patches,
     kubelet_flags: Arguments,
     kubelet_environment: BTreeMap<String, String>,
-    master_files: BTreeMap<String, SecretText>,
+    control_plane_files: BTreeMap<String, SecretText>,
     node_files: BTreeMap<String, SecretText>,
-}
-
-/// What an inventory says of one node, and kubeadm's documents cannot.
-#[derive(Clone, Debug, Default)]
-pub struct Placement {
-    /// None for a plain worker.
-    pub runs: Option<Runs>,
-    pub(crate) annotations: BTreeMap<String, String>,
-    pub(crate) kubelet_environment: BTreeMap<String, String>,
-    pub(crate) files: BTreeMap<String, SecretText>,
-    pub(crate) patches: Patches,
 }
 
 /// One reading of a file: what it gives, and what is wrong with it.
@@ -220,7 +210,7 @@ impl Inventory {
         documents.own_keys.insert("localAPIEndpoint", machine.address_key.clone());
         let mut files = shared.node_files.clone();
         if machine.has(Role::ControlPlane) {
-            files.extend(shared.master_files.clone());
+            files.extend(shared.control_plane_files.clone());
         }
         if machine.runs().is_some() {
             documents.join.control_plane.get_or_insert_default().local_api_endpoint.advertise_address = Some(address);

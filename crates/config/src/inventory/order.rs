@@ -9,9 +9,9 @@ use crate::{DnsName, Endpoint, Port, Runs, layout};
 #[serde(rename_all = "kebab-case")]
 pub enum Action {
     Init,
-    /// With a master's join string, which carries etcd's CA too.
+    /// With a control-plane node's join string, which carries etcd's CA too.
     JoinWithKeys,
-    /// Gives up the etcd member that the first master has founded the cluster with.
+    /// Gives up the etcd member that the first control-plane node has founded the cluster with.
     Apply,
     Join,
 }
@@ -32,12 +32,12 @@ pub struct Need {
 
 impl Machine {
     pub fn needs(&self) -> Vec<Need> {
-        let (is_master, is_member) = (self.has(Role::ControlPlane), self.has(Role::Etcd));
+        let (is_control_plane, is_member) = (self.has(Role::ControlPlane), self.has(Role::Etcd));
         let all = [
             (true, layout::API_PORT, Some(Role::ControlPlane)),
-            (is_master || is_member, layout::ETCD_CLIENT_PORT, Some(Role::Etcd)),
+            (is_control_plane || is_member, layout::ETCD_CLIENT_PORT, Some(Role::Etcd)),
             (is_member, layout::ETCD_PEER_PORT, Some(Role::Etcd)),
-            (is_master, layout::KUBELET_PORT, None),
+            (is_control_plane, layout::KUBELET_PORT, None),
         ];
         all.into_iter().filter(|(needed, ..)| *needed).map(|(_, port, role)| Need { port, role }).collect()
     }
@@ -48,10 +48,10 @@ impl Machine {
 }
 
 impl Inventory {
-    /// The master to start with: one that has etcd, if there is one.
+    /// The control-plane node to start with: one that has etcd, if there is one.
     pub fn first(&self) -> &Machine {
-        let masters = self.machines.iter().filter(|machine| machine.has(Role::ControlPlane));
-        masters.min_by_key(|machine| !machine.has(Role::Etcd)).unwrap_or(&self.machines[0])
+        let endpoints = self.machines.iter().filter(|machine| machine.has(Role::ControlPlane));
+        endpoints.min_by_key(|machine| !machine.has(Role::Etcd)).unwrap_or(&self.machines[0])
     }
 
     pub fn order<'a>(&'a self, first: &'a Machine) -> Vec<Stage<'a>> {

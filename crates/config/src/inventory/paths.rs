@@ -1,7 +1,7 @@
 //! Flags that name the files in RKE's folder of keys, which kadm's machines do not have.
 
 use super::{Reader, format::Common};
-use crate::{layout, supplies};
+use crate::{extra_files, layout};
 
 const FOLDER: &str = "/etc/kubernetes/ssl/";
 
@@ -20,7 +20,7 @@ const COUNTERPARTS: [(&str, &str); 14] = [
     ("kubecfg-kube-controller-manager.yaml", layout::CONTROLLER_MANAGER_CONF),
     ("kubecfg-kube-scheduler.yaml", layout::SCHEDULER_CONF),
     ("kubecfg-kube-node.yaml", layout::KUBELET_CONF),
-    ("encryption.yaml", supplies::ENCRYPTION),
+    ("encryption.yaml", extra_files::ENCRYPTION),
 ];
 
 impl Reader {

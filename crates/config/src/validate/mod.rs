@@ -1,11 +1,11 @@
 //! The rules that tie one field to another.
 
-mod master;
+mod control_plane;
 
 use std::{iter::repeat, net::IpAddr};
 
+pub use control_plane::control_plane;
 use ipnet::IpNet;
-pub use master::master;
 
 use crate::{
     DnsName, Documents, Endpoint, Kind, Problem, Subnets, check_labels,
@@ -57,7 +57,7 @@ impl<'a> Report<'a> {
 
     fn ranges(&mut self, services_are_sound: bool, arguments_are_sound: bool) {
         let cluster = &self.documents.cluster;
-        let builtin = self.documents.kadm.pod_network.and_then(|_| crate::resolve::DEFAULT_PODS.parse().ok());
+        let builtin = self.documents.kadm.pod_network.and_then(|_| crate::layout::DEFAULT_PODS.parse().ok());
         let (services, pods) = (cluster.networking.service_subnet, cluster.networking.pod_subnet.or(builtin));
         for range in services.iter() {
             let bits = range.max_prefix_len() - range.prefix_len();
@@ -296,7 +296,7 @@ impl<'a> Report<'a> {
                     );
                 }
                 if !gave("apiServerEndpoint") {
-                    let message = "a bare token needs the master's HOST:PORT too; a join string carries it";
+                    let message = "a bare token needs the control-plane node's HOST:PORT too; a join string carries it";
                     self.error(Kind::Join, "discovery.bootstrapToken.apiServerEndpoint", message);
                 }
                 if !gave("caCertHashes[0]") && token.unsafe_skip_ca_verification != Some(true) {

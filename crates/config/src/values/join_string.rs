@@ -26,7 +26,7 @@ pub struct JoinString {
     /// Set when the joiner is to ask the discovery service instead of reading `cluster-info`.
     #[serde(rename = "d", default, skip_serializing_if = "Option::is_none")]
     pub discovery_port: Option<Port>,
-    /// A worker's token for that service, which knows no master's.
+    /// A worker's token for that service, which knows no control-plane node's.
     #[serde(rename = "w", default, skip_serializing_if = "Option::is_none")]
     pub discovery_token: Option<Token>,
 }
@@ -36,7 +36,8 @@ pub struct JoinString {
 pub enum JoinRole {
     Worker,
     /// The key opens the shared keys. It is random, and never derives from the token.
-    Master(CertificateKey),
+    #[serde(rename = "master")]
+    ControlPlane(CertificateKey),
 }
 
 fn checksum(payload: &str) -> String {
@@ -76,7 +77,7 @@ impl FromStr for JoinString {
         match parsed {
             Some(parsed) if !parsed.endpoints.is_empty() && !parsed.pins.is_empty() => Ok(parsed),
             _ => invalid(
-                "the join string is malformed, perhaps cut short; copy it again, or make a new one on a master with \
+                "the join string is malformed, perhaps cut short; copy it again, or make a new one on a control-plane node with \
                  `kadm token create --print-join-command`",
             ),
         }

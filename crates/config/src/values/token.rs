@@ -33,8 +33,8 @@ impl TokenGroup {
         Self("system:bootstrappers:kubeadm:default-node-token".into())
     }
 
-    /// Marks a token that was made to join masters.
-    pub fn masters() -> Self {
+    /// Marks a token that was made to join control-plane nodes.
+    pub fn control_plane() -> Self {
         Self("system:bootstrappers:kadm:masters".into())
     }
 }
@@ -48,9 +48,13 @@ pub struct Token {
 
 impl Token {
     /// Makes a token from random bytes. Eight bytes for each character leave no bias that could be measured.
-    pub fn from_random(random: &[u8; 176]) -> Self {
-        let pick = |bytes: &[u8; 8]| char::from(ALPHABET[(u64::from_le_bytes(*bytes) % 36) as usize]);
-        let text: String = random.as_chunks::<8>().0.iter().map(pick).collect();
+    pub fn from_random(random: &[u8; 32]) -> Self {
+        // Eleven characters take 57 of a half's 128 bits, so none is likelier than another to any degree that counts.
+        let half = |bytes: &[u8; 16]| {
+            let number = u128::from_le_bytes(*bytes);
+            (0..11).map(move |place| char::from(ALPHABET[(number / 36_u128.pow(place) % 36) as usize]))
+        };
+        let text: String = random.as_chunks::<16>().0.iter().flat_map(half).collect();
         Self { id: TokenId(text[..6].into()), secret: text[6..].into() }
     }
 
@@ -130,7 +134,7 @@ impl fmt::Display for Pin {
 
 text_value!(Pin);
 
-/// The AES-256 key that protects the keys that masters share.
+/// The AES-256 key that protects the keys that control-plane nodes share.
 #[derive(Clone, PartialEq, Eq)]
 pub struct CertificateKey(pub [u8; 32]);
 

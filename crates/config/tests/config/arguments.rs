@@ -73,7 +73,12 @@ fn this_nodes_address_in_shared_arguments_is_a_warning() {
     for (_, path, body) in PLACES.into_iter().filter(|(kind, ..)| *kind == Kind::Cluster) {
         let with = |value: &str| cluster(&body.replace("ARGS", &format!("[{{name: a, value: '{value}'}}]")));
         for value in ["192.0.2.10", "https://192.0.2.10:2379", "a=http://127.0.0.1:1,b=http://192.0.2.10:1"] {
-            assert_warned(&with(value), 3, &format!("{path}[0]"), &["192.0.2.10", "other masters will inherit"]);
+            assert_warned(
+                &with(value),
+                3,
+                &format!("{path}[0]"),
+                &["192.0.2.10", "other control-plane nodes will inherit"],
+            );
         }
         assert_eq!(resolve(&with("192.0.2.100")).unwrap().1, []);
     }
@@ -86,6 +91,6 @@ fn this_nodes_address_in_shared_arguments_is_a_warning() {
 fn every_spelling_of_anonymous_auth_off_is_noticed() {
     for (value, refuses) in [("'false'", true), ("false", true), ("False", true), ("0", true), ("true", false)] {
         let text = cluster(&format!("apiServer: {{extraArgs: [{{name: anonymous-auth, value: {value}}}]}}"));
-        assert_eq!(master(&text).cluster.refuses_anonymous_requests(), refuses, "{value}");
+        assert_eq!(control_plane(&text).cluster.refuses_anonymous_requests(), refuses, "{value}");
     }
 }

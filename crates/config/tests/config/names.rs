@@ -12,23 +12,28 @@ fn kubelet_argument(name: &str, value: &str) -> String {
 fn a_node_name_is_lower_cased_wherever_it_comes_from() {
     let mut facts = facts();
     facts.surroundings.host_name = "Node-A".into();
-    let (from_host, _) = load(init("")).unwrap().master(&facts, Patches::default()).unwrap();
+    let (from_host, _) = load(init("")).unwrap().control_plane(&facts, Patches::default()).unwrap();
     let given = [init("nodeRegistration: {name: NODE-a}"), kubelet_argument("hostname-override", "Node-A")];
-    for master in given.iter().map(|text| master(text)).chain([from_host]) {
-        assert_eq!(master.node.name.as_str(), "node-a");
+    for control_plane in given.iter().map(|text| control_plane(text)).chain([from_host]) {
+        assert_eq!(control_plane.node.name.as_str(), "node-a");
     }
 }
 
 #[test]
 fn dns_names_are_lower_cased() {
-    let master = master(&cluster(
+    let control_plane = control_plane(&cluster(
         "controlPlaneEndpoint: API.Example.Test:443\nnetworking: {dnsDomain: Cluster.Local}\n\
          apiServer: {certSANs: [LB.Example.Test, '*.Apps.Test']}\netcd: {local: {peerCertSANs: [Etcd-A]}}",
     ));
-    assert_eq!(master.cluster_endpoint().url(), "https://api.example.test:443");
-    assert_eq!(master.cluster.kubelet.0["clusterDomain"], "cluster.local");
-    let sans =
-        master.cluster.config.api_server.cert_sans.iter().chain(&master.cluster.local_etcd().unwrap().peer_cert_sans);
+    assert_eq!(control_plane.cluster_endpoint().url(), "https://api.example.test:443");
+    assert_eq!(control_plane.cluster.kubelet.0["clusterDomain"], "cluster.local");
+    let sans = control_plane
+        .cluster
+        .config
+        .api_server
+        .cert_sans
+        .iter()
+        .chain(&control_plane.cluster.local_etcd().unwrap().peer_cert_sans);
     assert_eq!(sans.map(ToString::to_string).collect::<Vec<_>>(), ["lb.example.test", "*.apps.test", "etcd-a"]);
 }
 
@@ -84,6 +89,6 @@ fn labels_are_checked_as_the_kubelet_will() {
         assert_refused(&kubelet_argument("node-labels", labels), 5, "nodeRegistration.kubeletExtraArgs[0]", &[word]);
     }
     let labels = "example.test/Role=A_b.c, empty=";
-    let registration = master(&kubelet_argument("node-labels", labels)).node.registration;
+    let registration = control_plane(&kubelet_argument("node-labels", labels)).node.registration;
     assert_eq!(registration.kubelet_extra_args.get("node-labels"), Some(labels));
 }

@@ -20,7 +20,7 @@ fn an_endpoint_takes_the_api_servers_port_and_brackets_ipv6() {
     ] {
         let documents =
             [init("localAPIEndpoint: {bindPort: 8443}"), cluster(&format!("controlPlaneEndpoint: '{endpoint}'"))];
-        assert_eq!(master(&documents.join("---\n")).cluster_endpoint().url(), url);
+        assert_eq!(control_plane(&documents.join("---\n")).cluster_endpoint().url(), url);
         assert_eq!(Endpoint::from_url(url).unwrap().url(), url);
     }
 }
@@ -46,9 +46,9 @@ fn the_first_service_range_chooses_the_address_family() {
         ("fd00:1::/112,10.96.0.0/16", "https://[2001:db8:f::10]:6443", "fd00:1::a"),
         ("10.96.0.0/16, fd00:1::/112", "https://192.0.2.10:6443", "10.96.0.10"),
     ] {
-        let master = master(&ranges("", services));
-        assert_eq!(master.local_endpoint().url(), url);
-        assert_eq!(master.cluster.kubelet.0["clusterDNS"][0], dns);
+        let control_plane = control_plane(&ranges("", services));
+        assert_eq!(control_plane.local_endpoint().url(), url);
+        assert_eq!(control_plane.cluster.kubelet.0["clusterDNS"][0], dns);
     }
 }
 
@@ -64,7 +64,7 @@ fn an_address_that_cannot_serve_is_refused() {
         assert_refused(&text, 3, "localAPIEndpoint.advertiseAddress", &[address, word]);
     }
     let no_route = Facts { addresses: Vec::new(), ..facts() };
-    let problems = load(init("")).unwrap().master(&no_route, Patches::default()).unwrap_err();
+    let problems = load(init("")).unwrap().control_plane(&no_route, Patches::default()).unwrap_err();
     assert!(only(problems.0).message.ends_with("give --apiserver-advertise-address"));
 }
 
@@ -73,7 +73,7 @@ fn the_kubelets_node_ip_is_advertised_unless_it_names_no_address() {
     for (node_ip, address) in [("192.0.2.77,2001:db8::7", "192.0.2.77"), ("0.0.0.0", "192.0.2.10"), ("", "192.0.2.10")]
     {
         let text = init(&format!("nodeRegistration: {{kubeletExtraArgs: [{{name: node-ip, value: '{node_ip}'}}]}}"));
-        assert_eq!(master(&text).api.ip().to_string(), address);
+        assert_eq!(control_plane(&text).api.ip().to_string(), address);
     }
 }
 
@@ -91,7 +91,7 @@ fn a_pod_range_must_suit_the_node_mask() {
         assert_refused(&text, 4, "networking.podSubnet", &[&format!("`{flag}`"), "controllerManager.extraArgs"]);
         for (name, value) in [(flag, fitting.to_string()), ("allocate-node-cidrs", "false".into())] {
             let mended = format!("{text}controllerManager: {{extraArgs: [{{name: {name}, value: {value}}}]}}");
-            assert_eq!(master(&mended).cluster.proxy.0["clusterCIDR"], pods);
+            assert_eq!(control_plane(&mended).cluster.proxy.0["clusterCIDR"], pods);
         }
     }
 }

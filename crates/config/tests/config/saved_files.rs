@@ -28,9 +28,12 @@ fn assert_like_clean(bytes: impl AsRef<[u8]>) {
 
 fn encodings(text: &str) -> Vec<Vec<u8>> {
     let texts = ["\n", "\r\n", "\r"].map(|end| text.replace('\n', end));
-    let texts = texts.into_iter().flat_map(|text| [format!("\u{feff}{text}"), text]);
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
-    texts.flat_map(|text| [utf16(&text, u16::to_le_bytes), utf16(&text, u16::to_be_bytes), text.into_bytes()]).collect()
+    let each = |text: String| {
+        let marked = format!("\u{feff}{text}");
+        [utf16(&marked, u16::to_le_bytes), utf16(&marked, u16::to_be_bytes), marked.into_bytes(), text.into_bytes()]
+    };
+    texts.into_iter().flat_map(each).collect()
 }
 
 #[test]
@@ -106,7 +109,9 @@ fn an_ambiguous_file_gets_its_line_and_cause() {
 
 #[test]
 fn other_encodings_are_refused() {
-    for (bytes, line) in [(&b"a: 1\nb: caf\xe9\n"[..], 2), (b"\xff\xfea\0b", 1), (b"\xff\xfe\0\0a\0\0\0", 1)] {
+    for (bytes, line) in
+        [(&b"a: 1\nb: caf\xe9\n"[..], 2), (b"\xff\xfea\0b", 1), (b"a\0:\0", 1), (b"\xff\xfe\0\0a\0\0\0", 1)]
+    {
         assert_problem(&only(load(bytes).unwrap_err().0), line, "", &["save the file as UTF-8"]);
     }
 }

@@ -9,7 +9,7 @@ fn join_string() -> JoinString {
         endpoints: vec!["[2001:db8::1]:6443".parse().unwrap()],
         token: TOKEN.parse().unwrap(),
         pins: vec![Pin([7; 32])],
-        role: JoinRole::Master(SECRET.repeat(4).parse().unwrap()),
+        role: JoinRole::ControlPlane(SECRET.repeat(4).parse().unwrap()),
         expires: None,
         discovery_port: None,
         discovery_token: None,

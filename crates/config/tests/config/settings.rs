@@ -20,7 +20,7 @@ fn a_version_is_taken_with_or_without_its_v() {
         ("stable-1.34", "v1.34.3"),
         ("''", "v1.34.3"),
     ] {
-        assert_eq!(master(&cluster(&format!("kubernetesVersion: {given}"))).cluster.version.to_string(), meant);
+        assert_eq!(control_plane(&cluster(&format!("kubernetesVersion: {given}"))).cluster.version.to_string(), meant);
     }
 }
 
@@ -34,7 +34,7 @@ fn a_version_that_kadm_cannot_use_is_explained() {
 
 #[test]
 fn empty_taints_differ_from_no_taints() {
-    let taints = |value: &str| master(&init(&format!("nodeRegistration:\n  taints: {value}"))).taints();
+    let taints = |value: &str| control_plane(&init(&format!("nodeRegistration:\n  taints: {value}"))).taints();
     assert_eq!(taints("[]"), []);
     for unset in ["null", "~", ""] {
         assert_eq!(taints(unset), [Taint::control_plane()]);
@@ -89,9 +89,10 @@ fn empty_usages_and_groups_mean_the_defaults() {
 #[test]
 fn the_kubelets_fields_pass_through_over_the_defaults() {
     let kubelet = |body: &str| format!("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n{body}");
-    let config = master(&kubelet("metadata: {}\ncgroupDriver:\nfuture: [1]\nauthentication: {webhook: {enabled: no}}"))
-        .cluster
-        .kubelet;
+    let config =
+        control_plane(&kubelet("metadata: {}\ncgroupDriver:\nfuture: [1]\nauthentication: {webhook: {enabled: no}}"))
+            .cluster
+            .kubelet;
     assert_eq!((config.cgroup_driver(), config.0.get("metadata")), (Some(CgroupDriver::Systemd), None));
     assert_eq!(config.0["future"], json!([1]));
     assert_eq!(config.0["authentication"]["webhook"]["enabled"], false);

@@ -1,7 +1,8 @@
 //! Small files, a made-up machine, and assertions about problems.
 
 use kadm_config::{
-    At, Documents, Facts, Input, Kind, Master, Problem, Problems, Strictness, Surroundings, Version, patch::Patches,
+    At, ControlPlane, Documents, Facts, Input, Kind, Problem, Problems, Strictness, Surroundings, Version,
+    patch::Patches,
 };
 
 pub const FILE: &str = "kubeadm.yaml";
@@ -42,12 +43,12 @@ pub fn facts() -> Facts {
     }
 }
 
-pub fn resolve(text: &str) -> Result<(Master, Vec<Problem>), Problems> {
-    load(text)?.master(&facts(), Patches::default())
+pub fn resolve(text: &str) -> Result<(ControlPlane, Vec<Problem>), Problems> {
+    load(text)?.control_plane(&facts(), Patches::default())
 }
 
 #[track_caller]
-pub fn master(text: &str) -> Master {
+pub fn control_plane(text: &str) -> ControlPlane {
     resolve(text).unwrap().0
 }
 

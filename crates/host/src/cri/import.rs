@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use kadm_config::CriSocket;
 
-use crate::{Error, Result, process};
+use kadm_plan::Result;
+
+use crate::{error::failure, process};
 
 const DEADLINE: Duration = Duration::from_secs(3600);
 
@@ -19,10 +21,10 @@ pub async fn import(socket: &CriSocket, archive: &str) -> Result<()> {
         }
         "cri-o" => ("podman", vec!["load", "--input", archive]),
         "docker" => ("docker", vec!["load", "--input", archive]),
-        other => return Err(Error::Runtime(format!("kadm knows no tool that loads an archive into {other}"))),
+        other => return Err(failure(format!("kadm knows no tool that loads an archive into {other}"))),
     };
     if process::find(program).is_none() {
-        return Err(Error::Runtime(format!("loading an archive into {runtime} takes `{program}`; install it")));
+        return Err(failure(format!("loading an archive into {runtime} takes `{program}`; install it")));
     }
     process::output_within(DEADLINE, program, &arguments).await.map(drop)
 }

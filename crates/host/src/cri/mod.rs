@@ -10,68 +10,24 @@ use hyper_util::rt::TokioIo;
 pub use import::import;
 use jiff::Timestamp;
 use kadm_config::{Component, CriSocket, Login};
+use kadm_plan::{
+    Result,
+    cri::{Container, Exit, Hosting, INCARNATION, Sandbox, State},
+};
 use messages::{Empty, Image, Named};
-pub use settings::CniFolders;
 use tonic::{Code, transport::Channel};
 
-use crate::{Error, Files, Result};
+use crate::{Files, error::failure};
 
 const QUICK: Duration = Duration::from_secs(5);
 const SLOW: Duration = Duration::from_secs(60);
 const PULL: Duration = Duration::from_secs(30 * 60);
-
-/// The annotation that tells one start of a standby from the next.
-pub const INCARNATION: &str = "kadm/incarnation";
 
 /// A connection that is made when first used, and made again when lost.
 #[derive(Clone)]
 pub struct Runtime {
     socket: CriSocket,
     channel: Channel,
-}
-
-/// Which of a component's pods a container belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Static,
-    SelfHosted,
-    Standby,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Created,
-    Running,
-    Exited,
-}
-
-/// A container of the control plane.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Container {
-    pub id: String,
-    pub component: Component,
-    pub origin: Origin,
-    pub state: State,
-    pub created: Timestamp,
-    /// How often the kubelet has started it before, in this pod.
-    pub restarts: u32,
-    pub sandbox: String,
-    pub pod_name: String,
-    pub pod_uid: String,
-    pub incarnation: Option<String>,
-}
-
-impl Container {
-    pub fn is_running(&self) -> bool {
-        self.state == State::Running
-    }
-}
-
-/// How a container ended.
-pub struct Exit {
-    pub code: i32,
-    /// What it wrote last, or why the runtime could not start it.
-    pub log: Vec<String>,
 }
 
 fn time(nanoseconds: i64) -> Timestamp {
@@ -94,7 +50,11 @@ impl Runtime {
         Q: prost::Message + 'static,
         A: prost::Message + Default + 'static,
     {
-        let socket = self.socket.to_string();
+        let socket = &self.socket;
+        let down = |cause: &str| {
+            let remedy = "start the runtime (`systemctl start containerd`), or give `kadm init` or `kadm join` its socket with --cri-socket";
+            failure(format!("the container runtime at {socket} does not answer: {cause}")).remedy(remedy)
+        };
         let call = async {
             let path = format!("/runtime.v1.{method}").try_into().map_err(|_| tonic::Status::internal("bad method"))?;
             let mut client = tonic::client::Grpc::new(self.channel.clone()).max_decoding_message_size(16 << 20);
@@ -103,12 +63,13 @@ impl Runtime {
         };
         match tokio::time::timeout(deadline, call).await {
             Ok(Ok(answer)) => Ok(answer.into_inner()),
-            Ok(Err(status)) if status.code() == Code::Unimplemented => Err(Error::CriDisabled { socket }),
+            Ok(Err(status)) if status.code() == Code::Unimplemented => Err(failure(format!("the container runtime at {socket} does not serve CRI v1"))
+ .remedy("remove \"cri\" from disabled_plugins in /etc/containerd/config.toml, then `systemctl restart containerd`")),
             Ok(Err(status)) if status.code() == Code::Unavailable => {
-                Err(Error::RuntimeDown { socket, cause: status.message().into() })
+                Err(down(status.message()))
             }
-            Ok(Err(status)) => Err(Error::Runtime(status.message().into())),
-            Err(_) => Err(Error::RuntimeDown { socket, cause: format!("no answer within {deadline:?}") }),
+            Ok(Err(status)) => Err(failure(status.message())),
+            Err(_) => Err(down(&format!("no answer within {deadline:?}"))),
         }
     }
 
@@ -150,24 +111,23 @@ impl Runtime {
             let pod = sandbox.metadata.as_ref().filter(|pod| pod.namespace == "kube-system")?;
             let from_file =
                 sandbox.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file");
-            let origin = match from_file {
-                true if pod.name.starts_with(&component.standby_name()) => Origin::Standby,
-                true => Origin::Static,
-                false if pod.name.starts_with(&component.workload_name()) => Origin::SelfHosted,
+            let hosting = match from_file {
+                true if pod.name.starts_with(&component.standby_name()) => Hosting::Standby,
+                true => Hosting::Static,
+                false if pod.name.starts_with(&component.workload_name()) => Hosting::SelfHosted,
                 false => return None,
             };
             Some(Container {
                 id: container.id,
                 component,
-                origin,
+                hosting,
                 state: [State::Created, State::Running]
                     .get(usize::try_from(container.state).ok()?)
                     .copied()
                     .unwrap_or(State::Exited),
                 created: time(container.created_at),
                 restarts: metadata.attempt,
-                sandbox: sandbox.id.clone(),
-                pod_name: pod.name.clone(),
+                pod: Sandbox { id: sandbox.id.clone(), name: pod.name.clone() },
                 pod_uid: pod.uid.clone(),
                 incarnation: sandbox.annotations.get(INCARNATION).cloned(),
             })
@@ -177,22 +137,18 @@ impl Runtime {
         Ok(found)
     }
 
-    /// The end of a container's log, with its exit if it has ended.
-    pub async fn exit(&self, container: &Container) -> Result<Exit> {
-        self.exit_by_id(&container.id).await
-    }
-
     /// How a container of this name has ended, if one that was made after `since` has.
     pub async fn exit_of(&self, name: &str, since: Timestamp) -> Result<Option<Exit>> {
         let all: messages::Containers = self.call("RuntimeService/ListContainers", Empty {}, QUICK).await?;
         let has_ended = |it: &messages::Container| it.state > 1 && time(it.created_at) >= since;
         match all.items.iter().find(|it| has_ended(it) && it.metadata.as_ref().is_some_and(|own| own.name == name)) {
-            Some(container) => self.exit_by_id(&container.id).await.map(Some),
+            Some(container) => self.exit(&container.id).await.map(Some),
             None => Ok(None),
         }
     }
 
-    async fn exit_by_id(&self, id: &str) -> Result<Exit> {
+    /// The end of a container's log, with its exit if it has ended.
+    pub async fn exit(&self, id: &str) -> Result<Exit> {
         let request = Named { name: id.into() };
         let answer: messages::ContainerStatusResponse =
             self.call("RuntimeService/ContainerStatus", request, QUICK).await?;
@@ -214,13 +170,12 @@ impl Runtime {
         self.call("RuntimeService/StopContainer", request, SLOW + grace).await.map(|Empty {}| ())
     }
 
-    /// The id and name of every pod.
-    pub async fn pods(&self) -> Result<Vec<(String, String)>> {
+    pub async fn pods(&self) -> Result<Vec<Sandbox>> {
         Ok(self
             .sandboxes()
             .await?
             .into_iter()
-            .map(|sandbox| (sandbox.id, sandbox.metadata.unwrap_or_default().name))
+            .map(|sandbox| Sandbox { id: sandbox.id, name: sandbox.metadata.unwrap_or_default().name })
             .collect())
     }
 
@@ -229,7 +184,9 @@ impl Runtime {
         let give_up = Instant::now() + 2 * QUICK;
         loop {
             match self.stop_and_remove(id).await {
-                Err(Error::Runtime(_)) if Instant::now() < give_up => tokio::time::sleep(QUICK / 25).await,
+                Err(error) if error.0.remedy.is_none() && Instant::now() < give_up => {
+                    tokio::time::sleep(QUICK / 25).await
+                }
                 outcome => return outcome,
             }
         }

@@ -1,17 +1,11 @@
 //! How the runtime is set up, by its own account.
 
 use kadm_config::CgroupDriver;
+use kadm_plan::{Disk, cri::CniFolders};
 use serde_json::Value;
 
 use super::{QUICK, Runtime, messages};
 use crate::{Files, process};
-
-/// Where the runtime looks for CNI's files.
-#[derive(Debug, PartialEq)]
-pub struct CniFolders {
-    pub plugins: Vec<String>,
-    pub configuration: String,
-}
 
 impl Runtime {
     /// Null if the runtime gives none.
@@ -24,21 +18,22 @@ impl Runtime {
     }
 
     /// The driver that the runtime announces over CRI. A kubelet follows that, whatever its own setting says.
-    pub async fn announced_cgroup_driver(&self) -> Option<CgroupDriver> {
+    async fn announced_cgroup_driver(&self) -> Option<CgroupDriver> {
         let config: messages::RuntimeConfigResponse =
             self.call("RuntimeService/RuntimeConfig", messages::Empty {}, QUICK).await.ok()?;
         Some(if config.linux?.cgroup_driver == 0 { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
     }
 
-    pub async fn cgroup_driver(&self) -> Option<CgroupDriver> {
+    /// The driver, and whether it is announced.
+    pub async fn cgroup_driver(&self) -> Option<(CgroupDriver, bool)> {
         if let Some(driver) = self.announced_cgroup_driver().await {
-            return Some(driver);
+            return Some((driver, true));
         }
         let settings = self.settings().await;
         let default = settings["containerd"]["defaultRuntimeName"].as_str()?;
         let systemd = settings["containerd"]["runtimes"][default]["options"]["SystemdCgroup"] == true
             || settings["systemdCgroup"] == true;
-        Some(if systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs })
+        Some((if systemd { CgroupDriver::Systemd } else { CgroupDriver::Cgroupfs }, false))
     }
 
     /// Only containerd says.

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use clap::Command;
 
-use super::Persona;
+use kadm_commands::Persona;
 
 /// Each page's roff, by its file name.
 pub fn pages() -> BTreeMap<String, String> {
-    let mut command = super::command(Persona::Kadm).disable_help_subcommand(true);
+    let mut command = super::tree(Persona::Kadm).disable_help_subcommand(true);
     command.build();
     let mut pages = BTreeMap::new();
     add(&command, &mut pages);

@@ -1,27 +1,13 @@
-//! The command line, as data.
+//! The command line.
 
-mod args;
-pub mod flags;
+mod commands;
 pub mod manual;
+mod parse;
 pub mod reference;
+mod shared;
 mod tree;
 
-pub use args::Args;
-pub use tree::command;
-
-/// The name that the binary was called by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Persona {
-    Kadm,
-    /// kubeadm's defaults and output: static pods, and no agent.
-    Kubeadm,
-}
-
-impl Persona {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Kadm => "kadm",
-            Self::Kubeadm => "kubeadm",
-        }
-    }
-}
+pub use commands::*;
+pub use parse::{Line, parse};
+pub use shared::Shared;
+pub use tree::tree;

@@ -1,13 +1,11 @@
 //! The command reference, made from the command line itself.
 
-use std::fmt::Write;
+use std::{collections::BTreeMap, fmt::Write};
 
-use clap::Command;
+use clap::{Arg, ArgAction, Command};
+use kadm_commands::{Persona, settings::flags::FLAGS};
 
-use super::{
-    Persona,
-    flags::{COMMON, FLAGS, Form, short},
-};
+use super::shared::COMMON;
 
 pub fn markdown() -> String {
     let mut text = format!(
@@ -18,19 +16,26 @@ pub fn markdown() -> String {
          ## Commands\n\n| Command | Job | Flags |\n|---|---|---|\n",
         spelled(COMMON.split(' '))
     );
-    commands(&super::command(Persona::Kadm), "kadm", &mut text);
+    let (tree, mut flags) = (super::tree(Persona::Kadm), BTreeMap::new());
+    commands(&tree, "kadm", &mut text, &mut flags);
     text.push_str("\n## Flags\n\n| Flag | Meaning | Overrides |\n|---|---|---|\n");
-    for flag in FLAGS {
-        let value = match flag.form {
-            Form::Switch => String::new(),
-            Form::One(value) => format!(" {value}"),
-            Form::List(value) | Form::Pairs(value) => format!(" {value},…"),
-        };
-        let short = short(flag.name).map(|short| format!("-{short}, ")).unwrap_or_default();
-        let mut fields: Vec<_> = flag.sets.iter().map(|(_, path)| format!("`{}`", path.replace(".0", "[0]"))).collect();
+    for (name, flag) in flags {
+        let more = if matches!(flag.get_action(), ArgAction::Append) { ",…" } else { "" };
+        let value = flag
+            .get_value_names()
+            .filter(|_| !flag.is_require_equals_set())
+            .map(|names| format!(" {}{more}", names[0]))
+            .unwrap_or_default();
+        let short = flag.get_short().map(|short| format!("-{short}, ")).unwrap_or_default();
+        let sets = FLAGS.iter().filter(|it| it.name == name).flat_map(|it| it.sets);
+        let mut fields: Vec<_> = sets.map(|(_, path)| format!("`{}`", path.replace(".0", "[0]"))).collect();
         fields.dedup();
-        let cells = [format!("`{short}--{}{value}`", flag.name), flag.help.into(), fields.join(", ")]
-            .map(|cell| cell.replace('|', "\\|"));
+        let cells = [
+            format!("`{short}--{name}{value}`"),
+            flag.get_help().map(ToString::to_string).unwrap_or_default(),
+            fields.join(", "),
+        ]
+        .map(|cell| cell.replace('|', "\\|"));
         let _ = writeln!(text, "| {} |", cells.join(" | "));
     }
     text
@@ -40,7 +45,8 @@ fn spelled<'a>(names: impl Iterator<Item = &'a str>) -> String {
     names.map(|name| format!("`--{name}`")).collect::<Vec<_>>().join(" ")
 }
 
-fn commands(command: &Command, path: &str, text: &mut String) {
+fn commands<'a>(command: &'a Command, path: &str, text: &mut String, all: &mut BTreeMap<&'a str, &'a Arg>) {
+    all.extend(command.get_arguments().filter_map(|arg| Some((arg.get_long()?, arg))));
     if !command.is_subcommand_required_set() {
         let values =
             command.get_positionals().filter_map(|arg| Some(format!(" [{}]", arg.get_value_names()?.first()?)));
@@ -57,6 +63,6 @@ fn commands(command: &Command, path: &str, text: &mut String) {
         );
     }
     for inner in command.get_subcommands().filter(|inner| !inner.is_hide_set()) {
-        commands(inner, &format!("{path} {}", inner.get_name()), text);
+        commands(inner, &format!("{path} {}", inner.get_name()), text, all);
     }
 }

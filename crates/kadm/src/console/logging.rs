@@ -3,23 +3,23 @@
 use std::io::Write;
 
 use kadm_config::redact;
-use kadm_engine::{Error, Result};
+use kadm_plan::{Error, Result};
 use tracing::Level;
 
 use super::emit;
-use crate::cli::Args;
+use crate::cli::Shared;
 
 /// The agent logs to the journal. Other commands log only when `--v` or `--vmodule` asks.
-pub fn start(args: &Args) -> Result<()> {
+pub fn start(flags: &Shared) -> Result<()> {
     use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
-    let verbosity = args.parsed::<u8>("v")?.unwrap_or(0);
+    let verbosity = flags.v.unwrap_or(0);
     let level = |verbosity: u8| if verbosity > 0 { Level::DEBUG } else { Level::INFO };
     let mut targets = Targets::new().with_target("kadm", level(verbosity));
     if verbosity > 5 {
         targets = targets.with_target("hyper_util", Level::DEBUG).with_target("tonic", Level::DEBUG);
     }
-    for entry in args.list("vmodule") {
+    for entry in &flags.vmodule {
         let parsed = entry.split_once('=').and_then(|(pattern, verbosity)| Some((pattern, verbosity.parse().ok()?)));
         let (pattern, verbosity) =
             parsed.ok_or_else(|| Error::input(format!("--vmodule: {entry:?} must be PATTERN=LEVEL")))?;

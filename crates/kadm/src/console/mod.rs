@@ -7,19 +7,23 @@ mod words;
 
 use std::{
     io::{IsTerminal, Write},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
+use kadm_commands::Persona;
 use kadm_config::redact;
-use kadm_engine::{Error, Event, Reporter, Result};
 use kadm_host::Files;
+use kadm_plan::{Disk, Error, Event, Reporter, Result};
 use kadm_printer::Format;
 use serde_json::{Value, json};
 
 use self::timings::Timings;
-use crate::cli::{Args, Persona};
+use crate::cli::{Certs, Command, Config, Images, Shared, Token, Upgrade};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Style {
@@ -31,6 +35,7 @@ enum Style {
 #[derive(Default)]
 struct Current {
     phase: String,
+    since: Option<Instant>,
     changes: usize,
     spinner: Option<ProgressBar>,
 }
@@ -44,6 +49,9 @@ pub struct Console {
     streams: bool,
     current: Mutex<Current>,
     timings: Option<Mutex<Timings>>,
+    format: Option<String>,
+    allows_missing_keys: bool,
+    is_dry_run: AtomicBool,
 }
 
 /// A reader that has gone away, as `head` does, is no reason to stop halfway through changing a node.
@@ -56,40 +64,56 @@ pub fn emit(to_stderr: bool, text: &str) {
 }
 
 impl Console {
-    pub fn new(args: &Args) -> Arc<Self> {
+    pub fn new(persona: Persona, command: &Command, flags: &Shared) -> Arc<Self> {
         let is_terminal = std::io::stdout().is_terminal() && std::io::stderr().is_terminal();
-        let path = args.path();
         let reports = matches!(
-            path[..],
-            ["plan" | "status" | "version"]
-                | ["token", "list" | "create"]
-                | ["config", "images", "list"]
-                | ["certs", "check-expiration"]
-                | ["upgrade", "plan"]
+            command,
+            Command::Plan
+                | Command::Status
+                | Command::Version
+                | Command::Token(Token::List | Token::Create { .. })
+                | Command::Config(Config::Images(Images::List))
+                | Command::Certs(Certs::CheckExpiration)
+                | Command::Upgrade(Upgrade::Plan(_))
         );
-        let style = match args.text("output") {
+        let style = match flags.output.as_deref() {
             Some("json") => Style::Json,
-            _ if is_terminal && args.persona == Persona::Kadm && !args.is_on("dry-run") && args.text("v").is_none() => {
+            _ if is_terminal && persona == Persona::Kadm && flags.dry_run != Some(true) && flags.v.is_none() => {
                 Style::Terminal
             }
             _ => Style::Plain,
         };
         let is_workflow =
-            matches!(path[0], "init" | "join" | "reset" | "upgrade") && !reports && !args.is_on("print-manifest");
-        let progress_to_stdout = args.persona == Persona::Kubeadm && is_workflow;
+            matches!(command, Command::Init(_) | Command::Join { .. } | Command::Reset { .. } | Command::Upgrade(_))
+                && !reports
+                && flags.print_manifest != Some(true);
+        let progress_to_stdout = persona == Persona::Kubeadm && is_workflow;
         Arc::new(Self {
             style,
-            persona: args.persona,
+            persona,
             progress_to_stdout,
             streams: !reports,
             current: Mutex::default(),
-            timings: args.is_on("timings").then(|| Timings::new(Instant::now()).into()),
+            format: flags.output.clone(),
+            allows_missing_keys: flags.allow_missing_template_keys != Some(false),
+            is_dry_run: AtomicBool::new(false),
+            timings: (flags.timings == Some(true)).then(|| Timings::new(Instant::now()).into()),
         })
     }
 
     fn time(&self, act: impl FnOnce(&mut Timings, Instant)) {
         if let Some(timings) = &self.timings {
             act(&mut timings.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        }
+    }
+
+    pub fn end_phase(&self) {
+        let ended = {
+            let mut current = self.current();
+            current.since.take().map(|since| (current.phase.clone(), since.elapsed()))
+        };
+        if let Some((phase, time)) = ended {
+            self.report(Event::PhaseFinished { phase, seconds: time.as_millis() as f64 / 1000.0 });
         }
     }
 
@@ -102,13 +126,17 @@ impl Console {
     }
 
     /// Refuses a format that a command which changes things cannot give.
-    pub fn check_format(&self, args: &Args) -> Result<()> {
-        match args.text("output") {
-            Some(format) if self.streams && !matches!(format, "text" | "json") => {
-                Err(Error::input(format!("--output: {format:?} must be text or json")))
-            }
-            _ => Ok(()),
-        }
+    pub fn check_format(&self) -> Result<()> {
+        if self.streams { self.check_is_text_or_json() } else { Ok(()) }
+    }
+
+    pub fn check_is_text_or_json(&self) -> Result<()> {
+        let other = self.format.as_deref().filter(|format| !matches!(*format, "text" | "json"));
+        other.map_or(Ok(()), |format| Err(Error::input(format!("--output: {format:?} must be text or json"))))
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.style == Style::Json
     }
 
     /// Text that is the command's purpose. It is not redacted.
@@ -117,42 +145,40 @@ impl Console {
     }
 
     /// The end of a command that changes things: `text` for people, or the last event for scripts.
-    pub fn result(&self, text: &str, mut fields: Value) {
-        if self.style != Style::Json {
-            return self.print(text);
+    /// After a dry run, what `text` says is not so, and no key or token that it names exists.
+    pub fn conclude(&self, text: &str, mut fields: Value) {
+        self.end_phase();
+        let is_dry_run = self.is_dry_run.load(Ordering::Relaxed);
+        if !self.is_json() {
+            return self.print(if is_dry_run { "This was a dry run: nothing was changed.\n" } else { text });
         }
-        fields["event"] = "result".into();
+        for secret in ["certificateKey", "token", "join"].into_iter().filter(|_| is_dry_run) {
+            fields.get_mut(secret).map(Value::take);
+        }
+        (fields["event"], fields["dryRun"]) = ("result".into(), is_dry_run.into());
         emit(false, &format!("{fields}\n"));
     }
 
-    /// Shows something that a command is about to do: as it is for people, or as an event for scripts.
-    pub fn show(&self, event: &str, text: &str) {
-        match self.style {
-            Style::Json => emit(false, &format!("{}\n", json!({"event": event, "text": text}))),
-            _ => self.print(text),
-        }
-    }
-
     /// Prints what [`Self::render`] gives.
-    pub fn objects(&self, args: &Args, objects: &[Value], text: impl FnOnce() -> String) -> Result<()> {
-        self.render(args, objects, text).map(|printed| self.print(&printed))
+    pub fn objects(&self, objects: &[Value], text: impl FnOnce() -> String) -> Result<()> {
+        self.render(objects, text).map(|printed| self.print(&printed))
     }
 
     /// The objects of a command that reports things, in the format that `-o` asks for.
-    pub fn render(&self, args: &Args, objects: &[Value], text: impl FnOnce() -> String) -> Result<String> {
+    pub fn render(&self, objects: &[Value], text: impl FnOnce() -> String) -> Result<String> {
         let read =
             |path: &str| Files::default().read_input(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         let refuse = |error| Error::input(format!("--output: {error}"));
-        let format =
-            Format::parse(args.text("output").unwrap_or("text"), |path| read(path).map_err(|error| error.to_string()))
-                .map_err(refuse)?;
+        let format = Format::parse(self.format.as_deref().unwrap_or("text"), |path| {
+            read(path).map_err(|error| error.to_string())
+        })
+        .map_err(refuse)?;
         if matches!(format, Format::Text) {
             return Ok(text());
         }
-        let allow_missing = args.switch("allow-missing-template-keys").unwrap_or(true);
         let printed = objects
             .iter()
-            .map(|object| format.print(object, allow_missing).map_err(refuse))
+            .map(|object| format.print(object, self.allows_missing_keys).map_err(refuse))
             .collect::<Result<Vec<_>>>()?;
         Ok(printed.join(if matches!(format, Format::Yaml) { "---\n" } else { "" }))
     }
@@ -176,16 +202,6 @@ impl Console {
             );
         }
         emit(true, &format!("error: {}\n", redact(&error.to_string())));
-    }
-
-    /// Asks on the terminal, or on whatever standard input is.
-    pub fn confirm(&self, question: &str) -> bool {
-        let mut answer = String::new();
-        self.above_spinner(|| {
-            emit(true, &format!("{question} [y/N]: "));
-            let _ = std::io::stdin().read_line(&mut answer);
-        });
-        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
     }
 
     fn above_spinner(&self, write: impl FnOnce()) {
@@ -234,19 +250,33 @@ impl Console {
 }
 
 impl Reporter for Console {
-    fn waited(&self, subject: &str, since: Instant) {
-        self.time(|timings, now| timings.add_wait(subject, since, now));
+    /// Asks on the terminal, or on whatever standard input is.
+    fn confirm(&self, question: &str) -> bool {
+        let mut answer = String::new();
+        self.above_spinner(|| {
+            emit(true, &format!("{question} [y/N]: "));
+            let _ = std::io::stdin().read_line(&mut answer);
+        });
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    }
+
+    fn waited(&self, subject: &str, time: Duration) {
+        self.time(|timings, now| timings.add_wait(subject, now - time, now));
     }
 
     fn report(&self, mut event: Event) {
         match &mut event {
+            Event::PhaseStarted { phase } if self.current().phase == *phase => return,
             Event::PhaseStarted { phase } => {
-                *self.current() = Current { phase: phase.clone(), ..Current::default() };
+                self.end_phase();
+                *self.current() = Current { phase: phase.clone(), since: Some(Instant::now()), ..Current::default() };
                 self.time(|timings, now| timings.begin_phase(phase, now));
             }
             Event::PhaseFinished { .. } => self.time(Timings::end_phase),
             Event::Changed { .. } => self.current().changes += 1,
             Event::Note { message } | Event::Warning { message } => *message = redact(message),
+            Event::DryRun => return self.is_dry_run.store(true, Ordering::Relaxed),
+            Event::Difference { text } | Event::Configuration { text } if !self.is_json() => return self.print(text),
             _ => {}
         }
         match self.style {

@@ -1,6 +1,6 @@
 //! Events in words.
 
-use kadm_engine::{Action, Event};
+use kadm_plan::{Action, Event};
 
 pub fn changes(count: usize) -> String {
     match count {
@@ -20,7 +20,10 @@ pub fn sentence(event: &Event, changes_so_far: usize) -> String {
             format!("would {} {target}{}", verbs(*action).0, lines.collect::<String>())
         }
         Event::Waiting { subject } => format!("waiting for {subject}"),
-        Event::Note { message } => message.clone(),
+        Event::DryRun => String::new(),
+        Event::Note { message } | Event::Difference { text: message } | Event::Configuration { text: message } => {
+            message.clone()
+        }
         Event::Warning { message } => format!("warning: {message}"),
     }
 }

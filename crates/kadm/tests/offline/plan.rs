@@ -161,7 +161,7 @@ fn a_cluster_that_cannot_be_built_is_refused_with_its_line() {
     ] {
         scratch(&format!("{ONE}{more}\n")).refuses("kadm plan --inventory i.yml", expected);
     }
-    scratch(&ONE.replace("controlplane", "worker")).refuses("kadm plan --inventory i.yml", "no master");
+    scratch(&ONE.replace("controlplane", "worker")).refuses("kadm plan --inventory i.yml", "no control-plane node");
     scratch(&ONE.replace("etcd", "worker")).refuses("kadm plan --inventory i.yml", "no etcd");
     scratch(ONE).refuses("kadm plan --inventory c.yaml", "--config");
     scratch(ONE).refuses("kadm plan --inventory i.yml --node other", "has no node other");
@@ -169,7 +169,7 @@ fn a_cluster_that_cannot_be_built_is_refused_with_its_line() {
 }
 
 #[test]
-fn a_rendered_hardened_master_has_only_private_files_and_keeps_its_key() {
+fn a_rendered_hardened_control_plane_has_only_private_files_and_keeps_its_key() {
     let scratch = Scratch::new();
     let render =
         "kadm render --config c.yaml --profile hardened --out out; cat out/root/etc/kubernetes/kadm/encryption.yaml";

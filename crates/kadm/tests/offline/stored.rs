@@ -5,10 +5,13 @@ use std::{
     path::PathBuf,
 };
 
+use kadm_backup::Backup;
 use kadm_config::{Component, Input, JoinRole, JoinString, Kind, Strictness, layout};
-use kadm_engine::{known_good::KnownGood, manifest, masters::MasterList, record::Record, routes::RouteTable, stored};
 use kadm_host::Files;
-use kadm_lifecycle::backup::Backup;
+use kadm_plan::Disk;
+use kadm_state::{
+    endpoints::EndpointList, known_good::KnownGood, manifest, record::Record, routes::RouteTable, stored,
+};
 use serde_json::Value;
 
 use crate::Scratch;
@@ -37,12 +40,12 @@ fn assert_kept(text: &str, opened: &impl serde::Serialize, name: &str) {
     assert_whole(&text.parse().unwrap(), &stored::encode(opened).parse().unwrap(), name);
 }
 
-/// A finished master keeps only the ids of its tokens, which are whole in the cluster's Secrets.
+/// A finished control-plane node keeps only the ids of its tokens, which are whole in the cluster's Secrets.
 fn with_token_ids(record: &str) -> String {
     let mut record: Value = record.parse().unwrap();
-    if let Some(master) = record["role"].get_mut("master") {
-        let tokens = std::mem::take(master["tokens"].as_array_mut().unwrap());
-        master["tokenIds"] = tokens.iter().map(|it| &it["token"].as_str().unwrap()[..6]).collect();
+    if let Some(control_plane) = record["role"].get_mut("master") {
+        let tokens = std::mem::take(control_plane["tokens"].as_array_mut().unwrap());
+        control_plane["tokenIds"] = tokens.iter().map(|it| &it["token"].as_str().unwrap()[..6]).collect();
     }
     record.to_string()
 }
@@ -54,19 +57,19 @@ fn text(files: &Files, path: &str) -> String {
 #[test]
 fn the_state_of_each_node() {
     for version in versions() {
-        let [master, worker] = ["master", "worker"].map(|node| Files::under(version.join(node)));
-        for files in [&master, &worker] {
+        let [control_plane, worker] = ["master", "worker"].map(|node| Files::under(version.join(node)));
+        for files in [&control_plane, &worker] {
             assert_kept(
                 &with_token_ids(&text(files, layout::NODE_RECORD)),
                 &Record::load(files).unwrap().unwrap(),
                 "node.json",
             );
-            assert_kept(&text(files, layout::MASTER_LIST), &MasterList::load(files).unwrap(), "masters.json");
+            assert_kept(&text(files, layout::ENDPOINT_LIST), &EndpointList::load(files).unwrap(), "masters.json");
         }
         for component in Component::CONTROL_PLANE {
-            let good = KnownGood::load(&master, component).unwrap().unwrap();
-            assert_kept(&text(&master, &KnownGood::paths(component)[0]), &good, component.name());
-            assert!(manifest::at(&master, component, &component.parked_path()).unwrap().is_some());
+            let good = KnownGood::load(&control_plane, component).unwrap().unwrap();
+            assert_kept(&text(&control_plane, &KnownGood::paths(component)[0]), &good, component.name());
+            assert!(manifest::at(&control_plane, component, &component.parked_path()).unwrap().is_some());
         }
     }
 }
@@ -101,11 +104,12 @@ fn the_objects_in_the_cluster() {
         let list: Value = fs::read_to_string(version.join("config-maps.json")).unwrap().parse().unwrap();
         let named =
             |name: &str| list["items"].as_array().unwrap().iter().find(|it| it["metadata"]["name"] == name).unwrap();
+        let typed = |name: &str| serde_json::from_value(named(name).clone()).unwrap();
         let data = |name: &str, key: &str| named(name)["data"][key].as_str().unwrap();
-        assert_kept(data("kadm-masters", "masters.json"), &MasterList::published(named("kadm-masters")), "masters");
+        assert_kept(data("kadm-masters", "masters.json"), &EndpointList::published(&typed("kadm-masters")), "masters");
         assert_kept(
             data("kadm-routes", "routes.json"),
-            &RouteTable::published(named("kadm-routes")).unwrap(),
+            &RouteTable::published(&typed("kadm-routes")).unwrap(),
             "routes",
         );
 

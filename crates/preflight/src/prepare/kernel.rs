@@ -2,13 +2,12 @@
 
 use kadm_components::kubelet;
 use kadm_config::{Cluster, Node, layout};
-use kadm_engine::{Plan, Result, Run, Step};
-use kadm_host::{
-    Files, Mode,
+use kadm_plan::{
+    Disk, Mode, Observed, Plan, Result, Step,
     kernel::{self, Module},
 };
 
-use super::Changes;
+use super::changes::Changes;
 
 const HEADER: &str = "# kadm wrote this file, and `kadm reset` removes it.\n";
 pub const ALL_IPV6_FORWARDING: &str = "net/ipv6/conf/all/forwarding";
@@ -42,15 +41,20 @@ pub fn network_settings(cluster: &Cluster) -> Vec<&'static str> {
         .collect()
 }
 
-fn settings(cluster: &Cluster, node: &Node) -> Result<Vec<(String, &'static str)>> {
+pub fn is_available(seen: &Observed, module: Module) -> bool {
+    module.is_loaded(seen) || seen.has_module(module.name).unwrap_or(false)
+}
+
+fn settings(files: &Observed, cluster: &Cluster, node: &Node) -> Result<Vec<(String, &'static str)>> {
     let (network, mut wanted) = (network_settings(cluster), Vec::new());
     if network.contains(&ALL_IPV6_FORWARDING) {
         // Forwarding makes the kernel drop the default route that a router gave it, unless this is 2 beforehand.
-        let names = kernel::autoconfigured_interfaces().into_iter().map(|it| format!("net/ipv6/conf/{it}/accept_ra"));
+        let names =
+            kernel::autoconfigured_interfaces(files).into_iter().map(|it| format!("net/ipv6/conf/{it}/accept_ra"));
         wanted.extend(names.map(|name| (name, "2")));
     }
     wanted.extend(network.into_iter().map(|name| (name.into(), "1")));
-    let flag = super::unit::flags(&Files::default(), node).get("protect-kernel-defaults").map(|value| value == "true");
+    let flag = super::unit::flags(files, node).get("protect-kernel-defaults").map(|value| value == "true");
     if flag.unwrap_or(kubelet::configuration(cluster, node)?["protectKernelDefaults"] == true) {
         wanted.extend(KUBELET_SETTINGS.map(|(name, value)| (name.into(), value)));
     }
@@ -59,28 +63,28 @@ fn settings(cluster: &Cluster, node: &Node) -> Result<Vec<(String, &'static str)
 
 /// The built-in network needs both modules. Under kube-proxy most other networks do too, so a new node gets those that
 /// its kernel offers; one that works already is left with those that it has.
-async fn modules(files: &Files, cluster: &Cluster) -> Vec<Module> {
+fn modules(files: &Observed, cluster: &Cluster) -> Vec<Module> {
     let (has_proxy, is_new) = (cluster.config.proxy.disabled != Some(true), !files.exists(layout::KUBELET_CONFIG));
     let mut wanted = Vec::new();
     for module in Module::ALL {
-        let is_useful = has_proxy && (module.is_loaded() || (is_new && module.is_available().await));
+        let is_useful = has_proxy && (module.is_loaded(files) || (is_new && is_available(files, module)));
         wanted.extend((cluster.has_builtin_network() || is_useful).then_some(module));
     }
     wanted
 }
 
-pub(super) async fn plan(files: &Files, cluster: &Cluster, node: &Node, changes: &mut Changes) -> Result<Plan> {
-    let (modules, settings, mut plan) = (modules(files, cluster).await, settings(cluster, node)?, Plan::default());
+pub(super) fn plan(files: &Observed, cluster: &Cluster, node: &Node, changes: &mut Changes) -> Result<Plan> {
+    let (modules, settings, mut plan) = (modules(files, cluster), settings(files, cluster, node)?, Plan::default());
     let names: String = modules.iter().map(|module| format!("{}\n", module.name)).collect();
     let lines: String = settings.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
-    plan.file(layout::MODULES_FILE, format!("{HEADER}{names}"), Mode::Public);
-    plan.file(layout::SYSCTL_FILE, format!("{HEADER}{lines}"), Mode::Public);
-    for module in modules.into_iter().filter(|module| !module.is_loaded()) {
+    plan.push(Step::file(layout::MODULES_FILE, format!("{HEADER}{names}"), Mode::Public));
+    plan.push(Step::file(layout::SYSCTL_FILE, format!("{HEADER}{lines}"), Mode::Public));
+    for module in modules.into_iter().filter(|module| !module.is_loaded(files)) {
         changes.modules.insert(module.name.into());
         plan.push(Step::Module(module, true));
     }
     for (name, value) in settings {
-        if let Some(old) = kernel::sysctl(&name).filter(|old| old != value) {
+        if let Some(old) = kernel::sysctl(files, &name).filter(|old| old != value) {
             changes.sysctls.entry(name.clone()).or_insert(old);
         }
         plan.push(Step::Sysctl(name, value.into()));
@@ -88,28 +92,31 @@ pub(super) async fn plan(files: &Files, cluster: &Cluster, node: &Node, changes:
     Ok(plan)
 }
 
-pub(super) async fn revert(run: &Run, changes: &Changes) -> Result<()> {
-    run.apply(Plan::from_iter([layout::SYSCTL_FILE, layout::MODULES_FILE].map(|path| Step::Absent(path.into()))))
-        .await?;
+pub(super) fn revert(seen: &Observed, changes: &Changes) -> Plan {
+    let mut plan = Plan::absent([layout::SYSCTL_FILE, layout::MODULES_FILE]);
     // Docker and libvirt turn these on only as they start, and only if they find them off.
-    let others: Vec<_> = kernel::bridges().into_iter().filter(|name| name != layout::POD_BRIDGE).collect();
+    let others: Vec<_> = kernel::bridges(seen).into_iter().filter(|name| name != layout::POD_BRIDGE).collect();
     let is_shared = |name: &str| name.starts_with("net/") && !others.is_empty();
     if changes.sysctls.keys().any(|name| is_shared(name)) {
-        run.note(format!("forwarding stays on until the next boot, since {} may rely on it", others.join(", ")));
+        plan.push(Step::Note(format!(
+            "forwarding stays on until the next boot, since {} may rely on it",
+            others.join(", ")
+        )));
     }
     // In this order forwarding is off before `accept_ra` is 1 again.
     let (last, first): (Vec<_>, Vec<_>) = changes.sysctls.iter().partition(|(name, _)| name.ends_with("/accept_ra"));
-    let own: Vec<_> =
-        first.into_iter().chain(last).filter(|(name, _)| !is_shared(name) && kernel::sysctl(name).is_some()).collect();
-    let restored = run.apply(own.iter().map(|&(name, old)| Step::Sysctl(name.clone(), old.clone())).collect::<Plan>());
-    if restored.await? && !run.dry_run {
-        // A file of the user's may have come to ask for the same since.
-        kernel::load_sysctls(own.iter().map(|(name, _)| *name)).await.unwrap_or_else(|error| run.warn(error));
-    }
-    for module in Module::ALL.into_iter().filter(|module| others.is_empty() && changes.modules.contains(module.name)) {
-        if run.apply(Step::Module(module, false)).await.is_err() {
-            run.note(format!("{} is still in use, and stays loaded until the next boot", module.name));
-        }
-    }
-    Ok(())
+    let differs = |(name, old): &(&String, &String)| {
+        !is_shared(name) && kernel::sysctl(seen, name).is_some_and(|now| now != **old)
+    };
+    let own: Vec<_> = first.into_iter().chain(last).filter(differs).collect();
+    plan.0.extend(own.iter().map(|&(name, old)| Step::Sysctl(name.clone(), old.clone())));
+    // A file of the user's may have come to ask for the same since.
+    plan.push(
+        (!own.is_empty())
+            .then(|| Step::optional(Step::SysctlsLoaded(own.iter().map(|(name, _)| (*name).clone()).collect()))),
+    );
+    let modules = Module::ALL.into_iter().filter(|module| others.is_empty() && changes.modules.contains(module.name));
+    let unload =
+        |it| Step::Optional(Some("a module stays loaded until the next boot: "), Step::Module(it, false).into());
+    plan.then(modules.map(unload).collect::<Plan>())
 }

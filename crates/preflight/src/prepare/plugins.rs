@@ -2,11 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use kadm_config::Node;
-use kadm_host::{
-    Files,
-    cri::{CniFolders, Runtime},
-};
+use kadm_plan::{Disk, Observed, Result, cri::CniFolders};
 
 /// containerd runs `loopback` for every pod.
 const NEEDED: [&str; 4] = ["bridge", "host-local", "loopback", "portmap"];
@@ -22,18 +18,18 @@ pub struct Plugins {
     pub missing: Vec<&'static str>,
 }
 
-pub async fn survey(files: &Files, node: &Node) -> Plugins {
-    let folders = Runtime::at(&node.cri_socket).cni_folders().await;
+pub fn survey(files: &Observed) -> Result<Plugins> {
+    let folders = files.cni_folders()?;
     let sought = folders.as_ref().map(|it| it.plugins.as_slice()).unwrap_or_default();
     let (mut links, mut missing) = (BTreeMap::new(), Vec::new());
     for plugin in NEEDED.into_iter().filter(|plugin| !sought.iter().any(|it| files.is_file(format!("{it}/{plugin}")))) {
         // The runtime runs it as root.
         let installed =
-            PACKAGE_FOLDERS.map(|it| format!("{it}/{plugin}")).into_iter().find(|it| files.is_roots_alone(it));
+            PACKAGE_FOLDERS.map(|it| format!("{it}/{plugin}")).into_iter().find(|it| files.location(it).is_roots_alone);
         match installed {
             Some(target) => links.extend(sought.first().map(|folder| (format!("{folder}/{plugin}"), target))),
             None => missing.push(plugin),
         }
     }
-    Plugins { folders, links, missing }
+    Ok(Plugins { folders, links, missing })
 }

@@ -10,10 +10,9 @@ use kadm_config::{
     documents::Arguments,
     layout::{self, BOOTSTRAP_KUBELET_CONF, KUBELET_CONF, KUBELET_CONFIG, KUBELET_DROP_IN, KUBELET_FLAGS},
 };
-use kadm_engine::{Error, Kind, Plan, Result, Run, Step};
-use kadm_host::{
-    Files, Mode, process,
-    systemd::{self, KUBELET, Unit, Verb},
+use kadm_plan::{
+    Disk, Error, Kind, Mode, Observed, Plan, Result, Step,
+    systemd::{KUBELET, Unit, Verb},
 };
 
 const KUBEADMS: &str = "10-kubeadm.conf";
@@ -51,8 +50,8 @@ struct Part {
 }
 
 impl Part {
-    fn read(files: &Files, path: &str) -> Self {
-        let text = files.read_text(path).ok().flatten().unwrap_or_default();
+    fn read(files: &impl Disk, path: &str) -> Self {
+        let text = files.text_or_empty(path);
         let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
         let joined = lines.collect::<Vec<_>>().join("\n").replace("\\\n", " ");
         let pairs = joined.lines().filter_map(|line| line.split_once('='));
@@ -76,7 +75,7 @@ impl Part {
 }
 
 /// The unit's file and the drop-ins of others, in the order that systemd reads them.
-fn parts(files: &Files, unit_file: &str) -> Vec<Part> {
+fn parts(files: &impl Disk, unit_file: &str) -> Vec<Part> {
     let listed =
         UNIT_FOLDERS.iter().flat_map(|top| files.list(format!("{top}/systemd/system/{KUBELET}.d")).unwrap_or_default());
     let by_name: BTreeMap<_, _> = listed
@@ -88,7 +87,7 @@ fn parts(files: &Files, unit_file: &str) -> Vec<Part> {
 
 /// Whether these parts give the kubelet its kubeconfig, on the command line or through a variable. Whoever has seen to
 /// that has chosen its other files too.
-fn is_configured(files: &Files, parts: &[&Part]) -> bool {
+fn is_configured(files: &impl Disk, parts: &[&Part]) -> bool {
     let Some(command) = parts.iter().rev().find_map(|part| part.command()) else { return false };
     let of = |key| parts.iter().flat_map(move |part| part.values(key));
     let in_files = of("EnvironmentFile").flat_map(|path| Part::read(files, path.trim_start_matches('-')).assignments);
@@ -102,7 +101,7 @@ fn is_configured(files: &Files, parts: &[&Part]) -> bool {
 }
 
 /// kadm's drop-in, unless the unit does without it and without kubeadm's.
-pub fn wanted(files: &Files, unit_file: &str) -> Result<Option<String>> {
+pub fn wanted(files: &impl Disk, unit_file: &str) -> Result<Option<String>> {
     let parts = parts(files, unit_file);
     let others: Vec<_> = parts.iter().filter(|part| part.name() != KUBEADMS).collect();
     if is_configured(files, &others) {
@@ -129,12 +128,13 @@ pub fn wanted(files: &Files, unit_file: &str) -> Result<Option<String>> {
 }
 
 /// Whether the kubelet runs with no flag, as the package's unit alone has it. It then has no pods to lose.
-pub fn runs_bare(unit: &Unit) -> bool {
-    unit.main_process.is_some_and(|id| process::command_line(id).len() == 1)
+pub fn runs_bare(files: &impl Disk, unit: &Unit) -> bool {
+    unit.main_process
+        .is_some_and(|id| files.text_or_empty(format!("/proc/{id}/cmdline")).split_terminator('\0').count() == 1)
 }
 
 /// The flags in `KUBELET_EXTRA_ARGS`, and the file that sets it.
-pub fn extra_args(files: &Files) -> Option<(&'static str, Arguments)> {
+pub fn extra_args(files: &impl Disk) -> Option<(&'static str, Arguments)> {
     EXTRA_ARGS_FILES.into_iter().rev().find_map(|path| {
         let words = Part::read(files, path).values("KUBELET_EXTRA_ARGS").last()?.replace(['"', '\''], "");
         Some((path, Arguments::of_words(words.split_whitespace())))
@@ -142,24 +142,24 @@ pub fn extra_args(files: &Files) -> Option<(&'static str, Arguments)> {
 }
 
 /// The flags that the user gives this node's kubelet, in either place.
-pub fn flags(files: &Files, node: &Node) -> Arguments {
+pub fn flags(files: &impl Disk, node: &Node) -> Arguments {
     let extra = extra_args(files).map(|(_, flags)| flags.0).unwrap_or_default();
     Arguments([node.registration.kubelet_extra_args.0.clone(), extra].concat())
 }
 
-pub(super) fn plan_drop_in(files: &Files, unit: &Unit) -> Result<Plan> {
+pub(super) fn plan_drop_in(files: &impl Disk, unit: &Unit) -> Result<Plan> {
     let mut plan = Plan::default();
     if let Some(text) = wanted(files, &unit.file)? {
         let is_read = unit.drop_ins.iter().any(|path| path == KUBELET_DROP_IN);
-        plan.file(KUBELET_DROP_IN, text, Mode::Public).0.extend((!is_read).then_some(Step::UnitsReloaded));
+        plan.push(Step::file(KUBELET_DROP_IN, text, Mode::Public)).push((!is_read).then_some(Step::UnitsReloaded));
     }
     Ok(plan)
 }
 
-pub(super) fn plan(files: &Files, unit: &Unit) -> Result<Plan> {
+pub(super) fn plan(files: &impl Disk, unit: &Unit) -> Result<Plan> {
     let mut plan = plan_drop_in(files, unit)?;
     let is_new = !files.exists(KUBELET_CONFIG);
-    if runs_bare(unit) {
+    if runs_bare(files, unit) {
         plan.push(Step::Service(if is_new { Verb::Stop } else { Verb::Restart }, KUBELET));
     }
     let stale =
@@ -168,21 +168,23 @@ pub(super) fn plan(files: &Files, unit: &Unit) -> Result<Plan> {
     Ok(plan)
 }
 
-pub(super) async fn revert(run: &Run, was_enabled_by_kadm: bool) -> Result<()> {
-    let (files, unit) = (&run.files, systemd::unit(KUBELET).await?);
+pub(super) fn revert(files: &Observed, was_enabled_by_kadm: bool) -> Result<Plan> {
+    let unit = files.unit(KUBELET)?;
     let has_own = files.exists(KUBELET_DROP_IN);
     // With no flag, the next boot's kubelet would serve this machine's logs to anybody.
     let would_be_bare = has_own && !is_configured(files, &parts(files, &unit.file).iter().collect::<Vec<_>>());
     let mut plan =
         Plan::from_iter((was_enabled_by_kadm || would_be_bare).then_some(Step::Service(Verb::Disable, KUBELET)));
     if has_own {
-        plan.absent(KUBELET_DROP_IN).push(Step::UnitsReloaded);
+        plan.push(Step::absent(KUBELET_DROP_IN)).push(Step::UnitsReloaded);
     }
-    run.apply(plan).await.map(drop)
+    Ok(plan)
 }
 
 #[cfg(test)]
 mod tests {
+    use kadm_host::Files;
+
     use super::*;
 
     const UNIT: &str = "/usr/lib/systemd/system/kubelet.service";

@@ -1,6 +1,6 @@
 //! From a JSONPath template's text to its nodes.
 
-use super::{Node, Step};
+use super::syntax::{Node, Step};
 use crate::{compare::Comparison, cursor::Cursor};
 
 /// The two-character signs come first, because each starts with a shorter one.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Step;
+use super::syntax::Step;
 use crate::{compare::Comparison, json::kind};
 
 pub fn path<'a>(steps: &'a [Step], values: Vec<&'a Value>, allow_missing: bool) -> Result<Vec<&'a Value>, String> {

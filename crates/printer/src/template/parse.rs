@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use super::{BlockKind, Expression, Function, Node, Pipeline};
+use super::{
+    functions::Function,
+    syntax::{BlockKind, Expression, Node, Pipeline},
+};
 use crate::cursor::Cursor;
 
 /// What ended a run of nodes. After `Else` the cursor is still inside the action, where an `if` may follow.

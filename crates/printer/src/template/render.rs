@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use super::{BlockKind, Expression, Function, Node, Pipeline, functions::is_true, printf::plain};
+use super::{
+    functions::{Function, is_true},
+    printf::plain,
+    syntax::{BlockKind, Expression, Node, Pipeline},
+};
 use crate::json::kind;
 
 pub fn template(nodes: &[Node], value: &Value, allow_missing: bool) -> Result<String, String> {

@@ -32,7 +32,7 @@ fn its_calls_make_a_dual_stack_cluster() -> Result<()> {
     master.ok("rm /etc/kubernetes/pki/apiserver.{crt,key}; kubeadm init phase certs apiserver --config kind.yaml")?;
     master.ok("cd /etc/kubernetes/pki; openssl verify -CAfile ca.crt -verify_hostname localhost apiserver.crt")?;
 
-    // kind copies the shared keys to the next master, which must then sign with them.
+    // kind copies the shared keys to the next control-plane node, which must then sign with them.
     let next = support::node(&lab, "cp2")?;
     prepare(&next)?;
     for name in [

@@ -106,7 +106,7 @@ proptest! {
             let start = at.index(bytes.len());
             bytes.splice(start..bytes.len().min(start + length), new);
         }
-        let outcome = load(&bytes).and_then(|documents| documents.master(&facts(), Patches::default()));
+        let outcome = load(&bytes).and_then(|documents| documents.control_plane(&facts(), Patches::default()));
         for problem in outcome.err().into_iter().flat_map(|problems| problems.0).chain(Kubeconfig::parse(FILE, &bytes).err()) {
             prop_assert!(problem.file == FILE && !problem.message.ends_with(": "), "{}", problem);
         }

@@ -9,7 +9,7 @@ use proptest::{collection::vec, option, prelude::*, sample::Index};
 use super::seeded;
 
 fn token() -> impl Strategy<Value = Token> {
-    any::<[u8; 176]>().prop_map(|random| Token::from_random(&random))
+    any::<[u8; 32]>().prop_map(|random| Token::from_random(&random))
 }
 
 fn endpoint() -> impl Strategy<Value = Endpoint> {
@@ -30,7 +30,7 @@ prop_compose! {
         expires in option::of(0..4_000_000_000_i64),
         port in any::<u16>(),
     ) -> JoinString {
-        let role = key.map_or(JoinRole::Worker, JoinRole::Master);
+        let role = key.map_or(JoinRole::Worker, JoinRole::ControlPlane);
         let expires = expires.map(|second| Timestamp::from_second(second).unwrap());
         JoinString { endpoints, token, pins, role, expires, discovery_port: Port::new(port), discovery_token: None }
     }

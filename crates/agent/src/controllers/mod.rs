@@ -1,0 +1,86 @@
+//! What the agent does for its node and its cluster without being asked.
+
+mod fence;
+mod guard;
+mod lists;
+mod renewal;
+mod serving;
+
+use std::time::Duration;
+
+use kadm_backup::schedule::{self, Series};
+use kadm_clients::connect;
+use kadm_plan::Result;
+use kadm_reconcile::{Machine, Run};
+use kadm_state::record::{ControlPlaneRecord, Record};
+
+use crate::duty::{journal_run, persist};
+
+/// What must come before the kubelet starts.
+pub async fn before_the_kubelet() -> Result<()> {
+    let run = journal_run();
+    match Record::load(&run.machine.files)?.filter(|record| record.finished).and_then(|record| record.member()) {
+        Some(record) => guard::check(&run, &record).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn run(run: &Run, record: &Record) {
+    let run = &run.on(run.machine.as_node(record));
+    if record.finished
+        && let Err(error) = run.converge(kadm_preflight::drop_in).await
+    {
+        run.warn(error.0.message);
+    }
+    let Some(member) = &record.member() else { return };
+    let control_plane = &member.control_plane;
+    let etcd = async {
+        if control_plane.own_etcd().is_some() {
+            tokio::join!(
+                persist("guarding etcd's data", async || guard::keep(run, member).await),
+                persist("asking whether the cluster was restored elsewhere", async || fence::obey(run, control_plane)
+                    .await),
+                persist("looking out for lost members", async || fence::keep(run, member).await),
+            );
+        }
+    };
+    let api = || connect::as_agent(&run.machine.files, control_plane);
+    let approve = async {
+        if control_plane.cluster.kubelet.requests_serving_certificate() {
+            persist("approving serving certificates", async || serving::approve(&api()?, control_plane).await).await;
+        }
+    };
+    let roster = async {
+        if control_plane.cluster.has_builtin_network() || !control_plane.cluster.kadm.node_labels.is_empty() {
+            persist("following the nodes", async || lists::follow_nodes(run, api()?, &control_plane.cluster).await)
+                .await;
+        }
+    };
+    let cluster = async {
+        if record.control_plane().is_some() {
+            let lists = persist("keeping the lists of control-plane nodes and tokens", async || {
+                lists::follow_control_plane(run, api()?, control_plane).await
+            });
+            tokio::join!(
+                lists,
+                persist("taking snapshots", async || take_snapshots(run, member).await),
+                roster,
+                approve
+            );
+        }
+    };
+    tokio::join!(persist("renewing certificates", async || renewal::renew(record).await), etcd, cluster);
+}
+
+/// Takes each snapshot when it is due, until one fails.
+async fn take_snapshots(run: &Run, record: &ControlPlaneRecord) -> Result<()> {
+    while let Some(due) = schedule::due(&run.machine.files, record, kadm_host::now()) {
+        let (now, keep) = (kadm_host::now(), record.control_plane.cluster.kadm.snapshots.keep.get().into());
+        match Duration::try_from(due.duration_since(now)) {
+            // The clock may be set meanwhile.
+            Ok(left) if !left.is_zero() => tokio::time::sleep(left.min(Duration::from_secs(600))).await,
+            _ => run.note(format!("wrote {}", Series::Scheduled.extend(&run.machine.files, record, keep, now).await?)),
+        }
+    }
+    std::future::pending().await
+}

@@ -1,0 +1,62 @@
+//! `node remove`.
+
+use std::net::SocketAddr;
+
+use kadm_clients::connect;
+use kadm_config::{ControlPlane, DnsName, layout};
+use kadm_etcd::membership;
+use kadm_plan::{
+    Error, Locator, Metadata, Observed, Plan, Result,
+    etcd::Quorum,
+    nodes::{self, Node},
+    plan,
+};
+use kadm_reconcile::{Machine, relist};
+
+use crate::{Session, this};
+
+pub async fn remove(session: &mut Session, name: &str) -> Result<()> {
+    session.lock()?;
+    let record = this::control_plane(session).await?;
+    let run = session.with_api(connect::local(session.files(), &record.control_plane, layout::ADMIN_CONF)?);
+    let (run, control_plane) = (run.on(run.machine.as_node(&record.clone().into_record(true))), &record.control_plane);
+    let Some(removal) = run.ask(|seen| removal(seen, control_plane, name)).await? else {
+        // An earlier removal may have stopped before this.
+        run.apply(relist(control_plane, Vec::new())).await?;
+        return Err(
+            Error::input(format!("neither the cluster nor etcd has a node named {name}")).remedy("see `kadm status`")
+        );
+    };
+    run.enter("remove");
+    run.apply(removal).await.map(drop)
+}
+
+fn removal(seen: &Observed, control_plane: &ControlPlane, given: &str) -> Result<Option<Plan>> {
+    // A learner that never started has no name, and goes by its URL.
+    let (name, quorum) = (
+        given.parse::<DnsName>().ok(),
+        control_plane.cluster.local_etcd().map_or_else(|| Ok(Quorum::default()), |_| seen.quorum([]))?,
+    );
+    if !quorum.seats.is_empty() && quorum.tolerance().is_none() {
+        return Err(membership::no_quorum());
+    }
+    let node = name.as_ref().map_or(Ok(None), |name| seen.get::<Node>(&Locator::node(name)))?;
+    // A kubelet can report any address, so a worker's must not pick a control-plane node.
+    let has_role =
+        |node: &&Node| [layout::CONTROL_PLANE_LABEL, layout::ETCD_LABEL].iter().any(|it| node.label(it).is_some());
+    let mut gone: Vec<_> = node.iter().filter(has_role).flat_map(nodes::internal_addresses).collect();
+    let seat = membership::seat_of(&quorum, name.as_ref().map_or(given, DnsName::as_str), &gone);
+    gone.extend(seat.iter().flat_map(|seat| seat.member.addresses()));
+    // A Node stays Ready for most of a minute after its machine has died.
+    let ready = node.iter().filter(|it| nodes::readiness(it) == Some(true)).flat_map(nodes::internal_addresses).next();
+    let answers = ready.is_some_and(|address| seen.reach(SocketAddr::new(address, layout::KUBELET_PORT)).is_ok());
+    if answers
+        || seat.is_some_and(|seat| seat.status.is_some() && !seat.member.is_learner)
+        || name.as_ref() == Some(&control_plane.node.name)
+    {
+        return Err(Error::input(format!("{given} is alive")).remedy("run `kadm reset` on it, or turn it off first"));
+    }
+    let member = seat.map(|seat| membership::remove(&quorum, &seat.member)).transpose()?;
+    Ok((node.is_some() || seat.is_some())
+        .then(|| plan![member, name.map(|name| kadm_discovery::node::forget(&name).then(relist(control_plane, gone)))]))
+}

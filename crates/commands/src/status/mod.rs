@@ -1,0 +1,213 @@
+//! This node and its cluster at a glance. Every part is optional, so it works with the API down.
+
+mod components;
+mod report;
+
+use std::time::Duration;
+
+use components::lack_of_leader;
+use jiff::Timestamp;
+use kadm_clients::{agent, connect};
+use kadm_cluster::Api;
+use kadm_config::{Component, ControlPlane, Runs, layout};
+use kadm_host::{Files, systemd};
+use kadm_plan::{
+    Disk, Error, Locator, Metadata, Result,
+    etcd::{External, Seat},
+    nodes::{self, Node},
+    systemd::{KUBELET, State},
+};
+use kadm_state::{etcd, expiry, manifest, pending, record::Record};
+pub use report::{AgentState, EtcdReport, ExpiryReport, NodeReport, Report};
+
+use crate::Session;
+
+const DEADLINE: Duration = Duration::from_secs(3);
+const SNAPSHOT_GRACE: Duration = Duration::from_secs(600);
+
+pub async fn gather(session: &Session) -> Result<Report> {
+    let missing = || {
+        Error::input("kadm has not made this machine a node")
+            .remedy("run `kadm init` or `kadm join`, or adopt a control-plane node with `kadm phase selfhost`")
+    };
+    let (files, now, record) =
+        (session.files(), kadm_host::now(), &Record::load(session.files())?.ok_or_else(missing)?);
+    let (control_plane, member) = (record.control_plane().map(|record| &record.control_plane), record.member());
+    let mut report = Report {
+        node: record.node().name.clone(),
+        role: match (control_plane, &member) {
+            (Some(_), _) => "master",
+            (None, Some(_)) => "etcd",
+            (None, None) => "worker",
+        },
+        self_hosted: record.control_plane().is_some_and(|record| record.self_hosted),
+        agent: AgentState::NotUsed,
+        components: Vec::new(),
+        endpoints: Vec::new(),
+        etcd: None,
+        nodes: None,
+        nearest_expiry: None,
+        problems: Vec::new(),
+    };
+    report.problems.extend(files.exists(etcd::STOPPED).then(|| etcd::WHY_STOPPED.into()));
+    if !record.finished {
+        report.problems.push("this node was not finished; run the same `kadm init` or `kadm join` again".into());
+    }
+    if !systemd::unit(KUBELET).await.is_ok_and(|unit| unit.state == State::Running) {
+        report.problems.push("the kubelet is not running; see `journalctl -u kubelet`".into());
+    }
+    if record.cluster().kadm.agent {
+        report.ask_agent().await;
+    }
+    let api = match control_plane {
+        Some(control_plane) => connect::at(files, layout::ADMIN_CONF, &control_plane.local_endpoint().url()),
+        None => connect::from_file(files, layout::KUBELET_CONF),
+    };
+    let api = api.map(|api| api.with_deadline(DEADLINE)).map_err(|error| report.problems.push(error.0.message)).ok();
+    if let Some(api) = &api {
+        report.list_nodes(api).await;
+    }
+    if let Some(api) = api.as_ref().filter(|_| control_plane.is_some() && report.nodes.is_some()) {
+        for component in [Component::ControllerManager, Component::Scheduler] {
+            report.problems.extend(lack_of_leader(files, api, component, now).await);
+        }
+    }
+    if control_plane.is_some() {
+        report.judge_components(files, api.as_ref(), now).await;
+    }
+    if let Some(control_plane) = member.as_ref().map(|record| &record.control_plane) {
+        if control_plane.runs == Runs::First {
+            report.problems.push(
+                "this control-plane node still runs etcd; join the etcd nodes, then run `kadm apply --inventory` here"
+                    .into(),
+            );
+        }
+        let etcd = manifest::of(files, Component::Etcd).ok().flatten().filter(|_| record.finished);
+        if let Some(loss) = etcd.and_then(|etcd| etcd::loss(files, &etcd)) {
+            report.problems.push(format!("{}; {}", loss.0.message, loss.0.remedy.unwrap_or_default()));
+        }
+        report.ask_etcd(files, control_plane).await;
+        report.check_expiry(files, control_plane, now);
+    }
+    if let Some(due) = record.control_plane().and_then(|record| kadm_backup::schedule::due(files, record, now))
+        && due + SNAPSHOT_GRACE < now
+    {
+        report.problems.push(format!("a snapshot has been due since {due:.0}; see `journalctl -u kadm-agent`"));
+    }
+    Ok(report)
+}
+
+impl Report {
+    async fn ask_agent(&mut self) {
+        let problem;
+        (self.agent, problem) = match agent::status().await {
+            Ok(status) => {
+                let down = status.endpoints.iter().filter(|control_plane| !control_plane.healthy);
+                self.problems.extend(down.map(|control_plane| {
+                    format!("the control-plane node at {} does not answer", control_plane.address)
+                }));
+                (self.components, self.endpoints) = (status.components, status.endpoints);
+                if status.paused {
+                    (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that"))
+                } else {
+                    (AgentState::Running, None)
+                }
+            }
+            Err(_) => (AgentState::Down, Some("the agent does not answer; see `systemctl status kadm-agent`")),
+        };
+        self.problems.extend(problem.map(str::to_owned));
+    }
+
+    async fn list_nodes(&mut self, api: &Api) {
+        // A kubelet may read only its own Node.
+        let path = if self.role == "master" { nodes::all() } else { Locator::node(&self.node).selection() };
+        let nodes = match api.list::<Node>(&path).await {
+            Ok(nodes) => nodes,
+            Err(error) => return self.problems.push(format!("the API does not answer: {error}")),
+        };
+        self.problems.extend(nodes.iter().filter_map(|node| self.lost_label(node)).collect::<Vec<_>>());
+        let describe = |node: &Node| NodeReport {
+            name: node.name().into(),
+            ready: nodes::readiness(node) == Some(true),
+            control_plane: node.label(layout::CONTROL_PLANE_LABEL).is_some(),
+            version: nodes::kubelet_version(node).into(),
+            pending: pending::of(node).map(str::to_owned),
+        };
+        let nodes = self.nodes.insert(nodes.iter().map(describe).collect());
+        self.problems
+            .extend(nodes.iter().filter(|node| !node.ready).map(|node| format!("node {} is not Ready", node.name)));
+        let behind = |node: &NodeReport| Some(format!("node {} still needs `{}`", node.name, node.pending.as_ref()?));
+        self.problems.extend(nodes.iter().filter_map(behind));
+        if nodes.iter().all(|node| node.name != self.node.as_str()) {
+            self.problems.push(format!(
+                "the Node {} is gone; running the same `kadm init` or `kadm join` again brings it back",
+                self.node
+            ));
+        }
+    }
+
+    /// Only the label counts, since people take a control-plane node's taint off to run their pods there.
+    fn lost_label(&self, node: &Node) -> Option<String> {
+        let (name, has) = (node.name(), |label: &str| node.label(label).is_some());
+        let is_own = self.role == "master" && name == self.node.as_str();
+        let (label, command) = if !has(layout::CONTROL_PLANE_LABEL) && (is_own || has(layout::SELF_HOSTED_LABEL)) {
+            (layout::CONTROL_PLANE_LABEL, "`kadm init phase mark-control-plane` there puts it back, with the taints")
+        } else if is_own && self.self_hosted && !has(layout::SELF_HOSTED_LABEL) {
+            (layout::SELF_HOSTED_LABEL, "`kadm phase selfhost` puts it back")
+        } else {
+            return None;
+        };
+        Some(format!("the control-plane node {name} has lost its label {label}; {command}"))
+    }
+
+    async fn ask_etcd(&mut self, files: &Files, control_plane: &ControlPlane) {
+        let report = self.etcd.insert(EtcdReport::default());
+        let quorum = match kadm_clients::etcd::quorum(files, control_plane, &[]).await {
+            Ok(quorum) => quorum,
+            Err(error) => {
+                // Where etcd has authentication on, only its root may ask about the members.
+                let endpoints = kadm_clients::etcd::external(files, control_plane).await;
+                report.healthy = endpoints.iter().any(|endpoint| endpoint.read.is_ok());
+                if !report.healthy {
+                    return self.problems.push(format!("etcd is down: {}", error.0.message));
+                }
+                report.version = endpoints.iter().find_map(|it| it.version.clone()).unwrap_or_default();
+                for External { url, read, .. } in endpoints {
+                    if let Err(error) = read {
+                        self.problems.push(format!("an endpoint of etcd is down: {}", error.0.message));
+                        report.unhealthy.push(url.clone());
+                    }
+                    report.members.push(url);
+                }
+                return;
+            }
+        };
+        let names = |chosen: fn(&Seat) -> bool| {
+            quorum.seats.iter().filter(|seat| chosen(seat)).map(|seat| seat.member.label().to_owned()).collect()
+        };
+        (report.members, report.learners) = (names(|_| true), names(|seat| seat.member.is_learner));
+        (report.unhealthy, report.tolerated_failures) =
+            (names(|seat| !seat.is_healthy()), quorum.tolerance().unwrap_or(0));
+        report.leader = quorum.leader().map(|seat| seat.member.name.clone());
+        let mut statuses =
+            quorum.own(control_plane).into_iter().chain(&quorum.seats).filter_map(|seat| seat.status.as_ref());
+        report.version = statuses.clone().next().map(|status| status.version.clone()).unwrap_or_default();
+        let alarm = statuses.find_map(|status| status.errors.first());
+        report.healthy = report.leader.is_some() && alarm.is_none();
+        if !report.healthy {
+            self.problems.push(format!("etcd is not healthy: {}", alarm.map_or("it has no leader", String::as_str)));
+        }
+        let advice = |name: &String| format!("if it is gone for good, run `kadm node remove {name}`");
+        self.problems
+            .extend(report.unhealthy.iter().map(|name| format!("the etcd member {name} is down; {}", advice(name))));
+        self.problems.extend(report.learners.iter().map(|name| format!("{name} has not finished joining etcd")));
+    }
+
+    fn check_expiry(&mut self, files: &Files, control_plane: &ControlPlane, now: Timestamp) {
+        let read = |found: Result<_>| found.map_err(|error| self.problems.push(error.0.message)).ok();
+        let all: Vec<expiry::Expiry> = expiry::each(files, control_plane).into_iter().filter_map(read).collect();
+        self.problems.extend(all.iter().filter_map(|found| found.warning(control_plane.cluster.kadm.agent, now)));
+        let ends = all.into_iter().filter_map(|found| Some(ExpiryReport { expires: found.ends?, name: found.name }));
+        self.nearest_expiry = ends.min_by_key(|found| found.expires);
+    }
+}

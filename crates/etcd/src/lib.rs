@@ -1,0 +1,16 @@
+//! Phase: this node's etcd member. No step here lowers the number of healthy voters below a majority.
+//!
+//! This crate is internal to kadm. It knows no other component of the control plane.
+
+mod change;
+mod copy;
+pub mod defrag;
+mod join;
+pub mod membership;
+mod restore;
+mod start;
+
+pub use change::{change, snapshot};
+pub use join::{check, promote};
+pub use restore::{announce_restore, restore};
+pub use start::{check_data, start};

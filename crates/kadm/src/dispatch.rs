@@ -1,0 +1,273 @@
+//! Turns each command into its request, and has the outcome rendered.
+
+use std::io::IsTerminal;
+
+use kadm_commands::{
+    Session, apply, certs, config, etcd, init, join, node, render as assets, reset, selfhost, settings, status,
+    steps::{self, Group, Step},
+    token, upgrade,
+};
+use kadm_config::{CertificateKey, Kind, yaml};
+use kadm_plan::{Error, Result};
+use serde_json::json;
+
+use crate::{
+    cli::{
+        self, Agent, Certs, Command, Config, Defaults, Etcd, Images, Kubeconfig, Node, Shared, Target, Token, Upgrade,
+    },
+    console::Console,
+    render::{self, results},
+};
+
+/// What a command that did not fail has to say to a script.
+pub enum Outcome {
+    Done,
+    NeedsAttention,
+}
+
+fn on(switch: Option<bool>) -> bool {
+    switch == Some(true)
+}
+
+/// The steps that `phase WORDS…` names, or none for the whole command.
+fn only(table: &[Step], part: &[String]) -> Option<Vec<Step>> {
+    part.split_first().map(|(_, words)| steps::named(table, words))
+}
+
+pub async fn run(
+    session: &mut Session,
+    console: &Console,
+    command: Command,
+    part: &[String],
+    shared: &Shared,
+) -> Result<Outcome> {
+    let name = part.first().map_or("", String::as_str);
+    match command {
+        Command::Init(flags) => {
+            run_init(
+                session,
+                console,
+                only(steps::INIT, part).map_or(init::Extent::Whole, init::Extent::Steps),
+                flags,
+                shared,
+            )
+            .await?
+        }
+        Command::Phase { assets, undo } => {
+            match Group::ALL.into_iter().find(|it| it.name() == name && *it != Group::Selfhost) {
+                Some(group) => {
+                    run_init(
+                        session,
+                        console,
+                        init::Extent::Group(group),
+                        cli::Init { assets, ..Default::default() },
+                        shared,
+                    )
+                    .await?
+                }
+                None => selfhost::run(session, !on(undo)).await.map(|()| results::hosting(console, !on(undo)))?,
+            }
+        }
+        Command::Join { endpoint, control_plane } => {
+            results::joined(
+                console,
+                join::run(session, endpoint.as_deref(), on(control_plane), only(steps::JOIN, part)).await?,
+                part.is_empty(),
+            );
+        }
+        Command::Reset { backup, break_quorum } => {
+            let request =
+                reset::Request { backup: backup.clone(), breaks_quorum: break_quorum, only: only(steps::RESET, part) };
+            results::reset(console, &reset::run(session, request).await?, backup);
+        }
+        Command::Status => {
+            let report = status::gather(session).await?;
+            console.objects(&[json!(report)], || kadm_config::redact(&render::status::text(&report)))?;
+            return Ok(if report.problems.is_empty() { Outcome::Done } else { Outcome::NeedsAttention });
+        }
+        Command::Apply => results::applied(console, &apply::run(session, on(shared.yes)).await?),
+        Command::Plan => render::plan::print(session, console)?,
+        Command::Token(command) => run_token(session, console, command, shared).await?,
+        Command::Upgrade(command) => run_upgrade(session, console, command, part, shared).await?,
+        Command::Etcd(command) => run_etcd(session, console, command).await?,
+        Command::Config(command) => run_config(session, console, command).await?,
+        Command::Node(Node::Remove { name }) => {
+            node::remove(session, &name).await?;
+            console.conclude(&format!("{name} is not part of the cluster any more.\n"), json!({"node": name}));
+        }
+        Command::Recover => selfhost::recover(session).await.map(|()| results::hosting(console, false))?,
+        Command::Render { out } => {
+            assets::run(session, &out).await?;
+            console.conclude(
+                &format!("{} holds the cluster's private keys; keep it safe.\n", out.display()),
+                json!({"out": out}),
+            );
+        }
+        Command::Certs(Certs::Renew) => {
+            let renewed = certs::renew(session, Some(name).filter(|name| *name != "all")).await?;
+            console.conclude(&format!("Renewed: {}.\n", renewed.join(", ")), json!({"renewed": renewed}));
+        }
+        Command::Certs(Certs::CertificateKey) => console.print(&(CertificateKey(kadm_host::random()?).expose() + "\n")),
+        Command::Certs(Certs::CheckExpiration) => {
+            render::lists::expiries(console, certs::check_expiration(session).await?)?
+        }
+        Command::Certs(Certs::GenerateCsr) => certs::generate_csr(session, shared.kubeconfig_dir.as_deref())
+            .await
+            .map(|()| console.conclude("", json!({})))?,
+        Command::Kubeconfig(Kubeconfig::User { client_name, org, validity_period }) => {
+            console.print(&certs::user(session, &client_name, org, validity_period).await?.to_yaml())
+        }
+        Command::Agent { verb: None } => Box::pin(kadm_agent::serve()).await?,
+        Command::Agent { verb: Some(Agent::Prepare) } => kadm_agent::before_the_kubelet().await?,
+        Command::Agent { verb: Some(verb) } => {
+            let is_paused = matches!(verb, Agent::Pause);
+            selfhost::pause_agent(session, is_paused).await.map(|()| results::paused(console, is_paused))?;
+        }
+        Command::DiscoveryService { server } => kadm_agent::discovery_service::serve(&server).await?,
+        Command::Version => {
+            render::version::print(console, session.persona, shared.output.as_deref() == Some("short")).await?
+        }
+        Command::Completion { shell } => {
+            let (shell, mut script) = (shell.parse::<clap_complete::Shell>().map_err(Error::input)?, Vec::new());
+            clap_complete::generate(shell, &mut cli::tree(session.persona), session.persona.name(), &mut script);
+            console.print(&String::from_utf8_lossy(&script));
+        }
+        Command::Manual => console.print(&format!("{}\n", json!(cli::manual::pages()))),
+        Command::Reference => console.print(&cli::reference::markdown()),
+    }
+    Ok(Outcome::Done)
+}
+
+async fn run_init(
+    session: &mut Session,
+    console: &Console,
+    extent: init::Extent,
+    flags: cli::Init,
+    shared: &Shared,
+) -> Result<()> {
+    let (is_whole, cli::Assets { assets, required_pods }) = (matches!(extent, init::Extent::Whole), flags.assets);
+    let (uploads_keys, prints_manifests) = (on(flags.upload_certs), on(shared.print_manifest));
+    let request = init::Request {
+        assets,
+        required_pods,
+        kubeconfig_dir: shared.kubeconfig_dir.clone(),
+        uploads_keys,
+        prints_manifests,
+    };
+    match Box::pin(init::run(session, extent, request)).await? {
+        init::Outcome::Manifests(objects) => console.print(&format!("---\n{}", yaml::write_all(&objects))),
+        init::Outcome::Done(mut done) => {
+            done.certificate_key.take_if(|_| on(flags.skip_certificate_key_print));
+            done.token.take_if(|_| on(flags.skip_token_print) || is_whole);
+            done.invitation.take_if(|_| on(flags.skip_token_print));
+            render::invitation::initialised(console, session.persona, &done, is_whole);
+        }
+    }
+    Ok(())
+}
+
+async fn run_token(session: &mut Session, console: &Console, command: Token, shared: &Shared) -> Result<()> {
+    match command {
+        Token::Create { value, control_plane, print_join_command } => {
+            let (persona, prints_join_command) = (session.persona, on(print_join_command));
+            let request = token::Request {
+                token: value,
+                is_for_control_plane: on(control_plane),
+                prints_join_command,
+                prints_object: shared.output.is_some(),
+            };
+            let printed = token::create(session, &request, |it, key| {
+                let text =
+                    if prints_join_command { render::invitation::command(it, persona, key) } else { it.token.expose() };
+                console.render(&[render::invitation::object(it)], || text + "\n")
+            });
+            console.print(&printed.await?);
+        }
+        Token::Delete { tokens } => results::deleted(console, &token::delete(session, &tokens).await?),
+        Token::Generate => console.print(&(kadm_config::Token::from_random(&kadm_host::random()?).expose() + "\n")),
+        Token::List => render::lists::tokens(console, &token::list(session).await?)?,
+    }
+    Ok(())
+}
+
+async fn run_upgrade(
+    session: &mut Session,
+    console: &Console,
+    command: Upgrade,
+    part: &[String],
+    shared: &Shared,
+) -> Result<()> {
+    let request = |it: Target, certificate_renewal| upgrade::Request {
+        version: it.version,
+        allow_experimental: it.allow_experimental_upgrades,
+        allow_candidates: it.allow_release_candidate_upgrades,
+        certificate_renewal,
+        etcd_upgrade: it.etcd_upgrade,
+        print_config: it.print_config,
+        is_agreed: on(shared.yes),
+    };
+    let (scope, table, request) = match command {
+        Upgrade::Plan(target) => {
+            return render::lists::upgrade(console, &upgrade::plan::plan(session, request(target, None)).await?);
+        }
+        Upgrade::Diff { version, context_lines } => {
+            return upgrade::plan::diff(session, version, context_lines).await.map(|text| console.print(&text));
+        }
+        Upgrade::Apply { target, certificate_renewal } => {
+            (upgrade::Scope::Cluster, steps::UPGRADE_APPLY, request(target, certificate_renewal))
+        }
+        Upgrade::Node { certificate_renewal, etcd_upgrade } => (
+            upgrade::Scope::Node,
+            steps::UPGRADE_NODE,
+            upgrade::Request { certificate_renewal, etcd_upgrade, ..Default::default() },
+        ),
+    };
+    upgrade::run(session, scope, request, only(table, part))
+        .await
+        .map(|done| results::upgraded(console, &done, part.is_empty()))
+}
+
+async fn run_etcd(session: &mut Session, console: &Console, command: Etcd) -> Result<()> {
+    match command {
+        Etcd::Snapshot { file, .. } if file == etcd::PIPE && (std::io::stdout().is_terminal() || console.is_json()) => {
+            Err(Error::input("the snapshot needs standard output to itself, and not on a terminal")
+                .remedy("send it to a pipe or a file, without --output json"))
+        }
+        Etcd::Snapshot { file, with_keys } => {
+            etcd::snapshot(session, &file, on(with_keys)).await.map(|it| results::snapshot(console, &it))
+        }
+        Etcd::Restore { file, lost } => {
+            etcd::restore(session, &file, &lost).await.map(|it| results::restored(console, &it))
+        }
+        Etcd::Defrag => etcd::defrag(session).await.map(|sizes| results::defragmented(console, &sizes)),
+    }
+}
+
+async fn run_config(session: &mut Session, console: &Console, command: Config) -> Result<()> {
+    match command {
+        Config::Images(Images::Import { file }) => {
+            config::import_images(session, &file).await?;
+            console.conclude(&format!("The images in {file} are loaded.\n"), json!({"file": file}));
+        }
+        Config::Images(Images::List) => render::lists::images(console, &config::list_images(session).await?)?,
+        Config::Images(Images::Pull) => console.conclude("", json!({"images": config::pull_images(session).await?})),
+        Config::Migrate { new_config, old_config } => {
+            console.print(&config::migrate(session, &old_config, new_config.as_deref()).await?)
+        }
+        Config::Print(what) => {
+            let kinds = match what {
+                Defaults::Init { component_configs } => [vec![Kind::Init, Kind::Cluster], component_configs].concat(),
+                Defaults::Join => vec![Kind::Join],
+                Defaults::Reset => vec![Kind::Reset],
+                Defaults::Upgrade => vec![Kind::Upgrade],
+            };
+            let version = settings::likely_version().await;
+            console.print(&yaml::write_all(
+                &kinds.into_iter().map(|kind| kadm_config::example(kind, &version)).collect::<Vec<_>>(),
+            ));
+        }
+        Config::Schema => console.print(&format!("{:#}\n", kadm_config::json_schema())),
+        Config::Validate => config::validate(session).map(|()| console.conclude("ok\n", json!({"valid": true})))?,
+    }
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! What commands give, as text and as objects.
+
+pub mod invitation;
+pub mod lists;
+pub mod plan;
+pub mod results;
+pub mod status;
+pub mod version;

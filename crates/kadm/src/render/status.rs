@@ -1,0 +1,69 @@
+//! `status`, for people.
+
+use kadm_commands::status::{AgentState, Report};
+use kadm_host::now;
+
+use crate::console::table::{table, time_left};
+
+pub fn text(report: &Report) -> String {
+    let hosting = match (report.components.is_empty(), report.self_hosted) {
+        (true, _) => "",
+        (false, true) => ", self-hosted",
+        (false, false) => ", static pods",
+    };
+    let agent = match report.agent {
+        AgentState::Running => ", agent running",
+        AgentState::Paused => ", agent paused",
+        AgentState::Down => ", agent down",
+        AgentState::NotUsed => "",
+    };
+    let mut parts = vec![format!("{}: {}{hosting}{agent}\n", report.node, report.role)];
+    if !report.components.is_empty() {
+        let rows = report.components.iter().map(|status| {
+            let unproven =
+                status.unproven.as_ref().map(|why| format!(" (not yet known-good: {why})")).unwrap_or_default();
+            [status.component.to_string(), status.serving.to_string(), format!("{}{unproven}", status.reason)]
+        });
+        parts.push(table(["COMPONENT", "SERVED BY", "WHY"], rows));
+    }
+    if !report.endpoints.is_empty() {
+        let state = |healthy| if healthy { "healthy" } else { "down" };
+        let rows = report
+            .endpoints
+            .iter()
+            .map(|control_plane| [control_plane.address.to_string(), state(control_plane.healthy).into()]);
+        parts.push(table(["API SERVER", "STATE"], rows));
+    }
+    parts.extend(report.etcd.as_ref().map(|etcd| match &etcd.leader {
+        Some(leader) => {
+            let health = if etcd.healthy { "healthy" } else { "not healthy" };
+            let (members, spare) = (etcd.members.join(", "), etcd.tolerated_failures);
+            format!("etcd {}: {health}, leader {leader}, members {members}; {spare} more may fail\n", etcd.version)
+        }
+        None if etcd.healthy => format!("etcd {}: healthy, endpoints {}\n", etcd.version, etcd.members.join(", ")),
+        None => "etcd: not healthy\n".into(),
+    }));
+    parts.extend(report.nodes.as_ref().map(|nodes| {
+        let rows = nodes.iter().map(|node| {
+            let (state, role) =
+                (if node.ready { "Ready" } else { "NotReady" }, if node.control_plane { "master" } else { "worker" });
+            [node.name.clone(), state.into(), role.into(), node.version.clone()]
+        });
+        table(["NODE", "STATE", "ROLE", "VERSION"], rows)
+    }));
+    parts.extend(report.nearest_expiry.as_ref().map(|nearest| {
+        format!(
+            "Nearest certificate expiry: {}, {} ({})\n",
+            nearest.name,
+            nearest.expires,
+            time_left(now(), nearest.expires)
+        )
+    }));
+    if !report.problems.is_empty() {
+        parts.push(format!(
+            "Needs attention:\n{}",
+            report.problems.iter().map(|problem| format!("- {problem}\n")).collect::<String>()
+        ));
+    }
+    parts.join("\n")
+}

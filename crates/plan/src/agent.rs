@@ -1,0 +1,94 @@
+//! The agent's protocol: one JSON line each way over a socket that only root can open.
+
+use jiff::Timestamp;
+use kadm_config::Component;
+use serde::{Deserialize, Serialize};
+
+pub const PROTOCOL: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub protocol: u32,
+    pub command: Command,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Command {
+    Status,
+    /// Keeps these standbys serving for as long as the connection stays open.
+    Hold {
+        components: Vec<Component>,
+        reason: String,
+    },
+    /// Until an API server is ready, and for as long as the connection stays open, has the failover proxy keep clients
+    /// waiting.
+    Queue,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub protocol: u32,
+    pub version: String,
+    pub paused: bool,
+    pub components: Vec<ComponentStatus>,
+    /// What a worker's local proxy knows, in its order of preference.
+    #[serde(rename = "masters")]
+    pub endpoints: Vec<EndpointStatus>,
+    /// A digest of the program and the record that the agent has started with. kadm 0.2 gives none.
+    pub started_with: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct EndpointStatus {
+    pub address: std::net::SocketAddr,
+    pub healthy: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Server {
+    Primary,
+    Standby,
+    Nobody,
+}
+
+impl std::fmt::Display for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Primary => "primary",
+            Self::Standby => "standby",
+            Self::Nobody => "nobody",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ComponentStatus {
+    pub component: Component,
+    pub serving: Server,
+    pub reason: String,
+    pub since: Timestamp,
+    /// Whether a standby is running, or on its way up or down.
+    pub standby_active: bool,
+    pub standby_ready: bool,
+    /// Whether a standby could be started at all.
+    pub has_known_good: bool,
+    /// Why the running spec is not the known-good one yet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<String>,
+    /// Whether waiting will not change that.
+    pub barred: bool,
+    pub handovers: u64,
+    /// Whether the agent has only just started, and has yet to look.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unobserved: bool,
+}
+
+impl Status {
+    pub fn of(&self, component: Component) -> Option<&ComponentStatus> {
+        self.components.iter().find(|status| status.component == component)
+    }
+}

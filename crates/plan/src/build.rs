@@ -1,0 +1,138 @@
+//! Putting plans together.
+
+use std::{path::PathBuf, sync::Arc};
+
+use kadm_config::Cluster;
+use serde_json::Value;
+
+use crate::{Locator, Mode, Observed, Patch, Plan, Result, Step, Wait};
+
+impl Plan {
+    pub fn push(&mut self, steps: impl Into<Plan>) -> &mut Self {
+        self.0.extend(steps.into().0);
+        self
+    }
+
+    pub fn then(mut self, steps: impl Into<Plan>) -> Self {
+        self.push(steps);
+        self
+    }
+
+    /// Under the hardened profile, no file is for all to read.
+    pub fn tightened(mut self, cluster: &Cluster) -> Self {
+        for step in self.0.iter_mut().filter(|_| cluster.is_hardened()) {
+            if let Step::File { mode: mode @ Mode::Public, .. } | Step::KeyPair([_, (.., mode)]) = step {
+                *mode = Mode::Private;
+            }
+        }
+        self
+    }
+
+    /// Objects of built-in kinds.
+    pub fn objects(objects: impl IntoIterator<Item = Value>) -> Self {
+        objects.into_iter().map(|object| Step::Object(Locator::of(&object), object)).collect()
+    }
+
+    pub fn absent(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        paths.into_iter().map(Step::absent).collect()
+    }
+
+    /// The files that it writes.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &[u8], Mode)> {
+        self.0.iter().flat_map(Step::files)
+    }
+}
+
+impl Step {
+    pub fn file(path: impl Into<String>, content: impl Into<Vec<u8>>, mode: Mode) -> Self {
+        Self::File { path: path.into(), content: content.into(), mode, secret: false }
+    }
+
+    pub fn secret(path: impl Into<String>, content: impl Into<Vec<u8>>) -> Self {
+        Self::File { path: path.into(), content: content.into(), mode: Mode::Private, secret: true }
+    }
+
+    /// A file that all may read, but whose text would tell a reader nothing.
+    pub fn certificate(path: impl Into<String>, pem: impl Into<Vec<u8>>) -> Self {
+        Self::File { path: path.into(), content: pem.into(), mode: Mode::Public, secret: true }
+    }
+
+    /// Gives the certificate `stem.crt` and its key `stem.key` successors.
+    pub fn key_pair(stem: &str, certificate: String, key: &str) -> Self {
+        Self::KeyPair([
+            (format!("{stem}.key"), key.into(), Mode::Private),
+            (format!("{stem}.crt"), certificate.into(), Mode::Public),
+        ])
+    }
+
+    pub fn absent(path: impl Into<PathBuf>) -> Self {
+        Self::Absent(path.into())
+    }
+
+    pub fn merge(locator: Locator, patch: Value) -> Self {
+        Self::Patched(locator, Patch::Merge, patch)
+    }
+
+    /// Replaces one part of an object, such as `/spec/template`, keys that are gone included.
+    pub fn replace(locator: &Locator, pointer: &str, value: &Value) -> Self {
+        Self::Patched(
+            locator.clone(),
+            Patch::Json,
+            serde_json::json!([{"op": "replace", "path": pointer, "value": value}]),
+        )
+    }
+
+    pub fn later(plan: impl Fn(&Observed) -> Result<Plan> + Send + Sync + 'static) -> Self {
+        Self::Later(Arc::new(plan))
+    }
+
+    /// Steps whose failure is only a warning.
+    pub fn optional(steps: impl Into<Plan>) -> Self {
+        Self::Optional(Some(""), steps.into())
+    }
+
+    /// Steps whose failure is of no interest.
+    pub fn attempt(steps: impl Into<Plan>) -> Self {
+        Self::Optional(None, steps.into())
+    }
+
+    pub fn files(&self) -> Vec<(&str, &[u8], Mode)> {
+        match self {
+            Self::File { path, content, mode, .. } => vec![(path, content, *mode)],
+            Self::KeyPair(pair) => {
+                pair.iter().map(|(path, content, mode)| (path.as_str(), content.as_slice(), *mode)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl<T: Into<Plan>> FromIterator<T> for Plan {
+    fn from_iter<I: IntoIterator<Item = T>>(parts: I) -> Self {
+        Self(parts.into_iter().flat_map(|part| part.into().0).collect())
+    }
+}
+
+impl From<Step> for Plan {
+    fn from(step: Step) -> Self {
+        Self(vec![step])
+    }
+}
+
+impl From<Wait> for Plan {
+    fn from(wait: Wait) -> Self {
+        Step::Wait(wait).into()
+    }
+}
+
+impl<T: Into<Plan>> From<Option<T>> for Plan {
+    fn from(part: Option<T>) -> Self {
+        part.into_iter().collect()
+    }
+}
+
+/// Steps, waits, plans and options of those, as one plan.
+#[macro_export]
+macro_rules! plan {
+    ($($part:expr),* $(,)?) => { $crate::Plan::default()$(.then($part))* };
+}

@@ -1,0 +1,48 @@
+//! Firewalls, as data.
+
+use std::{fmt, ops::RangeInclusive};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// A zone of firewalld.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Zone {
+    pub name: String,
+    pub open: Vec<RangeInclusive<u16>>,
+    /// The addresses that are bound to any zone, and are judged by that one.
+    pub sources: Vec<String>,
+    pub has_rich_rules: bool,
+}
+
+impl Zone {
+    pub fn blocks(&self, port: u16) -> bool {
+        !self.open.iter().any(|range| range.contains(&port))
+    }
+}
+
+/// What the pods of one range need from a node's firewall.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rule {
+    /// Traffic that leaves the pods' range takes the node's address, since nothing outside has a route back.
+    Masquerade(IpNet),
+    /// Docker, among others, makes dropping the default for forwarded packets.
+    ForwardFrom(IpNet),
+    ForwardTo(IpNet),
+}
+
+impl Rule {
+    pub fn all(pods: IpNet) -> [Self; 3] {
+        [Self::Masquerade(pods), Self::ForwardFrom(pods), Self::ForwardTo(pods)]
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Masquerade(pods) => write!(f, "POSTROUTING -s {pods} ! -d {pods} -j MASQUERADE"),
+            Self::ForwardFrom(pods) => write!(f, "FORWARD -s {pods} -j ACCEPT"),
+            Self::ForwardTo(pods) => write!(f, "FORWARD -d {pods} -j ACCEPT"),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Observing for a question, once or until a wait is over. Each wait has a deadline and a reason.
+
+use std::{cell::Cell, convert::Infallible, future::pending, pin::pin, time::Duration};
+
+use futures::{
+    StreamExt,
+    future::{Either, select},
+    stream,
+};
+use kadm_config::{GoDuration, layout::STRETCH};
+use kadm_plan::{
+    Client, Error, Event, Kind, Observed, Plan, Progress, Query, Reporter, Result, Wait, cause::FailureDetector,
+};
+
+use crate::Machine;
+
+const SIDE_BY_SIDE: usize = 16;
+/// The runtime, systemd and health ports cannot be watched, only asked.
+const POLL: Duration = Duration::from_millis(100);
+/// Most waits end within this time, and are asked twice as often during it.
+const EAGER_SPELL: Duration = Duration::from_secs(5);
+/// A watch may be lost, and time alone can end a wait.
+const WATCHED_POLL: Duration = Duration::from_secs(1);
+/// etcd refuses changes for seconds at a time, and each try is several new connections.
+const RETRY: Duration = Duration::from_millis(300);
+const DETECTOR_POLL: Duration = Duration::from_millis(500);
+/// A restart of the runtime leaves containers running, and takes less than this.
+const RUNTIME_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub struct Observer<'a, M>(pub &'a M);
+
+impl<M: Machine> Observer<'_, M> {
+    pub async fn observe<T>(
+        &self,
+        waited: Duration,
+        question: impl Fn(&Observed) -> Result<T>,
+    ) -> (Observed, Result<T>) {
+        let mut seen = Observed::new(self.0.now(), waited, self.0.is_starved());
+        loop {
+            let answer = question(&seen);
+            let mut missed = seen.take_missed();
+            if missed.is_empty() {
+                return (seen, answer);
+            }
+            // Files are cheap, and decide what else is worth asking.
+            if missed.iter().any(Query::is_about_files) {
+                missed.retain(Query::is_about_files);
+            }
+            let answers: Vec<_> =
+                stream::iter(&missed).map(|query| self.0.observe(query)).buffered(SIDE_BY_SIDE).collect().await;
+            missed.into_iter().zip(answers).for_each(|(query, answer)| seen.add(query, answer));
+        }
+    }
+
+    fn stretched(&self, usual: Duration) -> Duration {
+        if self.0.is_starved() { usual * STRETCH } else { usual }
+    }
+
+    /// Ends only when something has gone wrong for good.
+    async fn detect(&self, detector: &FailureDetector) -> Result<Infallible> {
+        let (mut exits, mut runtime_seen) = (Vec::new(), self.0.uptime());
+        for round in 0_u64.. {
+            // Asking systemd and the journal costs a process each time.
+            let judge = |seen: &Observed| {
+                let Err(down) = seen.containers() else {
+                    let exits = detector.judge_exits(seen, &exits)?;
+                    return if round % 4 == 2 { detector.judge_kubelet(seen) } else { Ok(()) }.map(|()| Some(exits));
+                };
+                if self.0.uptime() - runtime_seen < seen.stretched(RUNTIME_TIMEOUT) {
+                    Ok(None)
+                } else {
+                    Err(Error(Box::new(kadm_plan::Failure { kind: Kind::Component, ..*down.0 })))
+                }
+            };
+            if let Some(judged) = self.observe(Duration::ZERO, judge).await.1? {
+                (exits, runtime_seen) = (judged, self.0.uptime());
+            }
+            self.0.pause(self.stretched(DETECTOR_POLL).min(2 * DETECTOR_POLL)).await;
+        }
+        pending().await
+    }
+
+    async fn poll(
+        &self,
+        wait: &Wait,
+        announce: impl Fn(),
+        has_changed: &Cell<bool>,
+        act: impl AsyncFn(Plan) -> Result<()>,
+    ) -> Result<()> {
+        let (start, mut looked, mut left) = (self.0.uptime(), self.0.uptime(), wait.limit);
+        loop {
+            has_changed.set(false);
+            let (reason, pause) = match self.observe(self.0.uptime() - start, &*wait.until).await.1? {
+                Progress::Done => return Ok(()),
+                Progress::Finish(plan) => return act(plan).await,
+                Progress::Try(plan) => act(plan).await.map_or_else(
+                    |error| (error.0.message, RETRY),
+                    |()| ("it has just been asked for".into(), Duration::ZERO),
+                ),
+                Progress::Pending(reason) if wait.watch.is_some() => (reason, WATCHED_POLL),
+                Progress::Pending(reason) if wait.acts => (reason, RETRY),
+                // Each look may cost a new client, which a starved machine would pay for.
+                Progress::Pending(reason) => {
+                    (reason, if self.0.uptime() - start < EAGER_SPELL { POLL / 2 } else { self.stretched(POLL) })
+                }
+            };
+            // Time counts for less while the machine is starved. A short wait is for something that can be done
+            // without.
+            let spent = self.0.uptime().saturating_sub(std::mem::replace(&mut looked, self.0.uptime()));
+            left = left.saturating_sub(if wait.limit >= Duration::from_secs(20) && self.0.is_starved() {
+                spent / STRETCH
+            } else {
+                spent
+            });
+            if left.is_zero() {
+                return Err(Error::new(
+                    Kind::Component,
+                    format!("gave up waiting for {} after {}: {reason}", wait.subject, GoDuration(wait.limit)),
+                ));
+            }
+            announce();
+            while !has_changed.get() && self.0.uptime() - looked < pause {
+                self.0.pause(if wait.watch.is_some() { POLL / 10 } else { pause }).await;
+            }
+        }
+    }
+}
+
+/// Asks until the wait is over. `act` carries out the steps that it answers with.
+pub async fn wait<M: Machine>(
+    machine: &M,
+    reporter: &dyn Reporter,
+    wait: &Wait,
+    client: Client,
+    act: impl AsyncFn(Plan) -> Result<()>,
+) -> Result<()> {
+    let (observer, has_changed, is_announced, start) =
+        (Observer(machine), Cell::new(false), Cell::new(false), machine.uptime());
+    let announce = || {
+        if !is_announced.replace(true) {
+            reporter.report(Event::Waiting { subject: wait.subject.clone() })
+        }
+    };
+    let detect = pin!(async {
+        match &wait.detector {
+            Some(detector) => observer.detect(detector).await,
+            None => pending().await,
+        }
+    });
+    let watch = pin!(async {
+        match &wait.watch {
+            Some(objects) => machine.watch(objects, client, &has_changed).await,
+            None => pending().await,
+        }
+    });
+    let outcome = match select(pin!(observer.poll(wait, announce, &has_changed, act)), select(detect, watch)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right((Either::Left((Err(failure), _)), _)) => Err(failure),
+    };
+    if is_announced.get() {
+        reporter.waited(&wait.subject, machine.uptime() - start);
+    }
+    outcome
+}

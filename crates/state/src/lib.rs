@@ -1,0 +1,23 @@
+//! What a node should be, and what it and its cluster have stored.
+//!
+//! This crate is internal to kadm. It is the data that several phases share, read from an observation. It does no I/O.
+
+pub mod assets;
+pub mod change;
+pub mod endpoints;
+pub mod etcd;
+pub mod expiry;
+pub mod keystore;
+pub mod known_good;
+pub mod manifest;
+pub mod pending;
+pub mod record;
+pub mod rollout;
+pub mod routes;
+mod spec;
+pub mod started;
+pub mod static_pods;
+pub mod stored;
+pub mod substance;
+
+pub use spec::{Existing, Invitation, Join, NodeSpec, Origin, Phase, Renewal, Restore, Selected, Upgrade};
