@@ -58,7 +58,13 @@ fn mentions(lines: &[String], marks: &[&str]) -> bool {
     lines.iter().any(|line| marks.iter().any(|mark| line.contains(mark)))
 }
 
-/// Whether a component died only because another was not there yet or went away, or its forerunner had not left.
+/// Whether the runtime could not start a container for a reason that is not in its spec.
+fn is_runtimes_fault(lines: &[String]) -> bool {
+    mentions(lines, &["Error: StartError "]) && !mentions(lines, &["exec: ", "error mounting"])
+}
+
+/// Whether the next try may work: another component was not there yet or went away, the one before had not left, or
+/// the runtime stumbled.
 pub fn is_passing(lines: &[String]) -> bool {
     let marks = [
         "connection refused",
@@ -78,7 +84,7 @@ pub fn is_passing(lines: &[String]) -> bool {
     ];
     // A file that ends too soon gives the same word, but has no URL before it.
     let is_cut_off = |line: &String| line.split_once("\"https://").is_some_and(|(_, rest)| rest.contains(" EOF"));
-    mentions(lines, &marks) || lines.iter().any(is_cut_off)
+    mentions(lines, &marks) || lines.iter().any(is_cut_off) || is_runtimes_fault(lines)
 }
 
 pub fn remedy(files: &impl Disk, pod: &Pod, lines: &[String]) -> String {
@@ -107,6 +113,9 @@ pub fn remedy(files: &impl Disk, pod: &Pod, lines: &[String]) -> String {
             && mentions(lines, &["cluster ID mismatch", "member has been permanently removed", "wal:"]) =>
         {
             "etcd's folder holds another cluster's data, or damaged data; move it away".into()
+        }
+        None if is_runtimes_fault(lines) => {
+            "the runtime cannot start it; check the pod's limits, and see the runtime's journal".into()
         }
         None if is_passing(lines) && pod.component() == Component::ApiServer => {
             "it cannot reach etcd; check `etcd-servers` and etcd's health".into()
@@ -176,6 +185,15 @@ mod tests {
         ];
         assert_eq!(log(&klog), ["\"command failed\" err=\"bad\""]);
         assert_eq!(log(&["é", "", "last words"]), ["é", "last words"]);
+    }
+
+    #[test]
+    fn a_failed_start_passes_unless_the_spec_is_its_cause() {
+        let passes = |cause: &str| is_passing(&[format!("Error: StartError runc create failed: {cause}")]);
+        assert!(passes("unable to apply cgroup configuration: no such device"));
+        assert!(passes("can't get final child's PID from pipe: EOF"));
+        assert!(!passes(r#"exec: "kube-schedule": executable file not found in $PATH"#));
+        assert!(!passes(r#"error mounting "/a" to rootfs at "/b": not a directory"#));
     }
 
     #[test]
