@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kadm_config::{
-    Cluster, Documents, Kind, Node, Token,
+    Cluster, Documents, Kind, Node, Token, TokenId,
     documents::{Arguments, BootstrapToken},
     release::Gate,
 };
-use kadm_discovery::tokens::issued::{self, Issued};
+use kadm_discovery::tokens::issued::Issued;
 use kadm_host::Files;
 use kadm_plan::{Disk, Error, Locator, Observed, Result};
 use kadm_state::{Existing, record::Record};
@@ -105,18 +106,27 @@ fn unheeded(documents: &Documents, new: &Record, files: &Files) -> Vec<String> {
     lines
 }
 
-/// Refuses a token that the cluster has in another form. One that has ended is past changing.
-pub fn check_tokens(seen: &Observed, given: &[BootstrapToken]) -> Result<()> {
-    let live = if given.iter().any(|it| it.token.is_some()) { issued::list(seen)? } else { Vec::new() };
+/// Refuses a token that the cluster has in another form, and the removal of one that `init` has `made`. One that has
+/// ended is past changing.
+pub fn check_tokens(live: &[Issued], given: &[BootstrapToken], made: &[TokenId], now: Timestamp) -> Result<()> {
+    // An entry without a value may stand for any token, and a file without the list has had `init` make one.
+    let is_listed = |id| given.is_empty() || given.iter().any(|it| it.token.as_ref().is_none_or(|own| own.id() == id));
+    let mut ids = live.iter().filter(|it| it.is_live(now)).map(|it| it.token.id());
+    if let Some(id) = ids.find(|id| made.contains(id) && !is_listed(*id)) {
+        return Err(Error::input(format!("bootstrapTokens: {id} is gone from the file, and `apply` deletes no token"))
+            .remedy(format!("run `kadm token delete {id}` first")));
+    }
     let differs = |(given, live): &(&BootstrapToken, &Issued)| {
         let as_set = |it: &Issued| {
             (it.usages.iter().map(ToString::to_string).chain(it.groups.iter().map(ToString::to_string)))
                 .collect::<BTreeSet<_>>()
         };
-        let wanted = Issued::new(given, seen.now, [0; 32]);
+        let wanted = Issued::new(given, now, [0; 32]);
         wanted.token != live.token
             || as_set(&wanted) != as_set(live)
             || (given.ttl.is_some() && wanted.expires.is_some() != live.expires.is_some())
+            || (given.ttl.is_some() && wanted.expires < live.expires)
+            || (given.expires.is_some() && wanted.expires != live.expires)
     };
     let mut pairs = given.iter().filter_map(|it| {
         Some((it, live.iter().find(|live| Some(live.token.id()) == it.token.as_ref().map(Token::id))?))

@@ -225,3 +225,23 @@ async fn each_field_is_made_or_refused() {
         assert_eq!(used.len(), rows.len(), "a row for {} names no field", kind.name());
     }
 }
+
+#[test]
+fn a_token_that_is_shortened_or_taken_out_is_refused() {
+    let tokens = |list: &str| {
+        let text = file(Kind::Init, Some(("bootstrapTokens", list)));
+        Input::parse("", text.as_bytes()).unwrap().load(&[Kind::Init], Strictness::Warn).unwrap().init.bootstrap_tokens
+    };
+    let (first, second, now) = ("token: aaaaaa.0123456789abcdef", "token: bbbbbb.0123456789abcdef", kadm_host::now());
+    let made = tokens(&format!("[{{{first}, ttl: 48h}}, {{{second}}}]"));
+    let live: Vec<_> = made.iter().map(|it| kadm_discovery::tokens::issued::Issued::new(it, now, [0; 32])).collect();
+    let ids: Vec<_> = live.iter().map(|it| it.token.id().clone()).collect();
+    let refusal = |list: String, hours: u64| {
+        let now = now + std::time::Duration::from_secs(hours * 3600);
+        refusals::check_tokens(&live, &tokens(&list), &ids, now).err().map(|error| error.0.message).unwrap_or_default()
+    };
+    assert_eq!(refusal(format!("[{{{first}, ttl: 48h}}, {{{second}}}]"), 1), "");
+    assert!(refusal(format!("[{{{first}, ttl: 1h}}, {{{second}}}]"), 1).contains("aaaaaa exists"));
+    assert!(refusal(format!("[{{{first}, ttl: 48h}}]"), 1).contains("bbbbbb is gone"));
+    assert_eq!(refusal(format!("[{{{first}, ttl: 48h}}]"), 25), "");
+}

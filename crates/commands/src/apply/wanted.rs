@@ -47,7 +47,7 @@ pub async fn record(session: &Session, documents: &Documents, subject: &Subject)
             let control_plane = session.described(&documents, Some(&record.control_plane), VersionNeed::Exact).await?;
             if control_plane.api != record.control_plane.api {
                 return Err(Error::input(format!(
-                    "this control-plane node's address is {}, and cannot change",
+                    "this node's address is {}, and cannot change",
                     record.control_plane.api
                 )));
             }
@@ -74,8 +74,10 @@ pub async fn record(session: &Session, documents: &Documents, subject: &Subject)
     }
     let mut new = subject.with(cluster, node);
     super::refusals::check(documents, &subject.existing, &new, session.files())?;
-    if new.control_plane().is_some_and(|record| !record.joined) {
-        subject.run.ask(|seen| super::refusals::check_tokens(seen, &documents.init.bootstrap_tokens)).await?;
+    let given = &documents.init.bootstrap_tokens;
+    if let Some(record) = new.control_plane().filter(|it| !it.joined && !given.is_empty()) {
+        let live = subject.run.ask(kadm_discovery::tokens::issued::list).await?;
+        super::refusals::check_tokens(&live, given, &record.token_ids, kadm_host::now())?;
     }
     if let Some(placement) = &documents.placement {
         follow_role(subject, &mut new, placement.runs).await?;
