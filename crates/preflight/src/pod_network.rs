@@ -30,8 +30,8 @@ pub fn check(files: &Observed, candidate: &Candidate<'_>, findings: &mut Finding
         }
         return Ok(());
     }
-    for program in ["ip", "iptables"].into_iter().filter(|program| files.has_program(*program).is_ok_and(|has| !has)) {
-        findings.fail(CHECK, format!("the built-in pod network needs `{program}`"), "install it");
+    if files.has_program("iptables").is_ok_and(|has| !has) {
+        findings.fail(CHECK, "the built-in pod network needs `iptables`", "install it");
     }
     let is_untrusted = |folder: &&str| missing.iter().any(|name| files.is_file(format!("{folder}/{name}")));
     let missing = Some(missing.join(", ")).filter(|names| !names.is_empty());
