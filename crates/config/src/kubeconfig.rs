@@ -35,6 +35,17 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
+    /// One that has no credentials yet. `authority` is PEM text.
+    pub fn new(cluster_name: &str, server: String, authority: String, user_name: &str) -> Self {
+        let (cluster_name, user_name) = (cluster_name.into(), user_name.into());
+        Self { cluster_name, server, authority: Some(Source::Inline(authority)), user_name, ..Self::default() }
+    }
+
+    /// The same with this client certificate and its key, as PEM text.
+    pub fn with_client(self, certificate: String, key: &str) -> Self {
+        Self { certificate: Some(Source::Inline(certificate)), key: Some(Source::Inline(key.into())), ..self }
+    }
+
     /// Reads the current context. A file with no context and one cluster, like `cluster-info`, gives that cluster.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problem> {
         let document = yaml::read_one(file, bytes)?;
@@ -68,14 +79,19 @@ impl Kubeconfig {
             None => None,
         }
         .unwrap_or_default();
+        let beside = |path: String| Path::new(file).with_file_name(path).display().to_string();
+        // A command without a slash is looked for on the PATH.
+        for (key, pointer) in [("tokenFile", ""), ("exec", "/command")] {
+            if let Some(Value::String(path)) = user.get_mut(key).and_then(|it| it.pointer_mut(pointer))
+                && (path.contains('/') || key == "tokenFile" && !path.is_empty())
+            {
+                *path = beside(path.clone());
+            }
+        }
         let source = |fields: &mut Map<String, Value>, key: &str| {
             let (data, path) = (fields.remove(&format!("{key}-data")), fields.remove(key));
             let Some(data) = data.as_ref().and_then(text) else {
-                let folder = Path::new(file).parent().unwrap_or(Path::new(""));
-                return Ok(path
-                    .as_ref()
-                    .and_then(text)
-                    .map(|path| Source::File(folder.join(path).display().to_string())));
+                return Ok(path.as_ref().and_then(text).map(beside).map(Source::File));
             };
             let pem = STANDARD
                 .decode(data.split_whitespace().collect::<String>())

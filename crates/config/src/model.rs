@@ -153,7 +153,7 @@ pub enum Runs {
 pub struct ControlPlane {
     pub cluster: Cluster,
     pub node: Node,
-    /// The address and port that this control-plane node's API server advertises.
+    /// The address and port that this node's API server advertises.
     pub api: SocketAddr,
     pub runs: Runs,
 }

@@ -49,6 +49,10 @@ fn a_relative_path_starts_at_the_files_folder() {
     let config = Kubeconfig::parse("/etc/join/config", text.as_bytes()).unwrap();
     assert_eq!(config.certificate, Some(Source::File("/etc/join/me.crt".into())));
     assert_eq!(config.key, Some(Source::File("/keys/me.key".into())));
+    let other = |user| Kubeconfig::parse("/etc/join/config", file("work", user).as_bytes()).unwrap().other_credentials;
+    assert_eq!(other("tokenFile: token")["tokenFile"], "/etc/join/token");
+    assert_eq!(other("exec: {command: bin/login}")["exec"]["command"], "/etc/join/bin/login");
+    assert_eq!(other("exec: {command: login}")["exec"]["command"], "login");
 }
 
 #[test]
