@@ -127,9 +127,9 @@ fn run_lab(task: LabTask, state: &State) -> Result<()> {
         LabTask::Exec { node, command } if command.is_empty() => exec(&Node::find(state, node)?, vec!["bash".into()]),
         LabTask::Exec { node, command } => exec(&Node::find(state, node)?, command),
         LabTask::Kubectl { arguments } => {
-            let master = running(state)?.into_iter().find(Node::is_master);
-            let master = master.context("no control-plane node is on; run `cargo xtask lab power on cp1`")?;
-            exec(&master, [vec!["kubectl".into()], arguments].concat())
+            let cp = running(state)?.into_iter().find(Node::is_control_plane);
+            let cp = cp.context("no control-plane node is on; run `cargo xtask lab power on cp1`")?;
+            exec(&cp, [vec!["kubectl".into()], arguments].concat())
         }
         LabTask::Push => {
             let nodes = running(state)?;

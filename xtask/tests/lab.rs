@@ -40,24 +40,24 @@ fn a_node_runs_scripts_and_keeps_files() -> Result<()> {
 #[test]
 fn a_power_cut_keeps_the_disk_and_a_partition_stops_packets() -> Result<()> {
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    let ping = format!("busybox ping -c 1 -W 1 {}", master.address());
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let ping = format!("busybox ping -c 1 -W 1 {}", cp.address());
     worker.ok(&ping)?;
 
-    master.ok("touch /etc/kept /var/kept /run/lost; systemd-run sleep 1000")?;
-    master.power_off()?;
-    assert!(master.sh("true").is_err());
+    cp.ok("touch /etc/kept /var/kept /run/lost; systemd-run sleep 1000")?;
+    cp.power_off()?;
+    assert!(cp.sh("true").is_err());
     assert!(!worker.sh(&ping)?.status.success());
-    master.power_on()?;
-    master.ok("test -e /etc/kept; test -e /var/kept; test ! -e /run/lost; not pgrep -x sleep")?;
+    cp.power_on()?;
+    cp.ok("test -e /etc/kept; test -e /var/kept; test ! -e /run/lost; not pgrep -x sleep")?;
     eventually("an answer after the power cut", MINUTE, || worker.ok(&ping))?;
 
-    master.partition()?;
+    cp.partition()?;
     assert!(!worker.sh(&ping)?.status.success());
-    master.power_off()?;
-    master.power_on()?;
+    cp.power_off()?;
+    cp.power_on()?;
     assert!(!worker.sh(&ping)?.status.success());
-    master.heal()?;
+    cp.heal()?;
     eventually("an answer after the partition", MINUTE, || worker.ok(&ping)).map(drop)
 }
 
@@ -65,15 +65,15 @@ fn a_power_cut_keeps_the_disk_and_a_partition_stops_packets() -> Result<()> {
 fn a_cluster_works_and_leaves_the_host_as_it_was() -> Result<()> {
     let before = host_settings()?;
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    kubeadm_cluster(&master, &worker)?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    kubeadm_cluster(&cp, &worker)?;
 
     let serve = "mkdir /www; echo hello >/www/index.html; exec httpd -f -p 8080 -h /www";
     let run = format!("kubectl run web --image=lab.test/busybox:1 --port=8080 -- sh -c '{serve}'");
-    eventually("the default service account", MINUTE, || master.ok(&run))?;
-    master.ok("kubectl expose pod web")?;
+    eventually("the default service account", MINUTE, || cp.ok(&run))?;
+    cp.ok("kubectl expose pod web")?;
     let fetch = "curl -sSf -m 2 $(kubectl get service web -o jsonpath={.spec.clusterIP}):8080";
-    assert_eq!(eventually("the worker's pod to answer the control-plane node", MINUTE, || master.ok(fetch))?, "hello");
+    assert_eq!(eventually("the worker's pod to answer the control-plane node", MINUTE, || cp.ok(fetch))?, "hello");
 
     assert_eq!(host_settings()?, before);
     assert!(!traces()?.is_empty());
@@ -118,10 +118,10 @@ fn a_failed_test_saves_logs_even_of_a_node_that_is_off() -> Result<()> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    kubeadm_cluster(&master, &worker)?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    kubeadm_cluster(&cp, &worker)?;
 
-    let counter = Counter::start(&worker, &master)?;
+    let counter = Counter::start(&worker, &cp)?;
     thread::sleep(Duration::from_secs(5));
     let idle = counter.finish()?;
     println!("At rest:\n{idle}");
@@ -129,14 +129,14 @@ fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
     assert!(idle.requests >= 190 && idle.acknowledged_writes >= 38);
 
     // To the counter, a write that someone deletes is one that the cluster lost.
-    let counter = Counter::start(&worker, &master)?;
+    let counter = Counter::start(&worker, &cp)?;
     let delete = "kubectl delete configmap write-0-0 -n $(kubectl get ns -o name | grep -o 'lab-counter.*' | tail -1)";
-    eventually("the first write", MINUTE, || master.ok(delete))?;
+    eventually("the first write", MINUTE, || cp.ok(delete))?;
     let manifest = "/etc/kubernetes/manifests/kube-apiserver.yaml";
-    let edited = master.read(manifest)?.replace("- kube-apiserver\n", "- kube-apiserver\n    - --event-ttl=2h\n");
-    master.write(manifest, edited)?;
+    let edited = cp.read(manifest)?.replace("- kube-apiserver\n", "- kube-apiserver\n    - --event-ttl=2h\n");
+    cp.write(manifest, edited)?;
     let replaced = "pgrep -f '^kube-apiserver --event-ttl'; kubectl get --raw /readyz --request-timeout=2s";
-    eventually("the new API server", 3 * MINUTE, || master.ok(replaced))?;
+    eventually("the new API server", 3 * MINUTE, || cp.ok(replaced))?;
     let outage = counter.finish()?;
     println!("With the manifest edited:\n{outage}");
     assert!(outage.failed > 40 && outage.longest_gap > Duration::from_secs(2));
@@ -144,11 +144,11 @@ fn the_counter_sees_kubeadms_outage_and_none_at_rest() -> Result<()> {
     Ok(())
 }
 
-fn kubeadm_cluster(master: &Node, worker: &Node) -> Result<()> {
-    [master, worker].into_iter().try_for_each(Node::prepare_for_kubeadm)?;
-    master.ok("kubeadm init --config /root/cluster.yaml")?;
-    worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1").map(drop)
+fn kubeadm_cluster(cp: &Node, worker: &Node) -> Result<()> {
+    [cp, worker].into_iter().try_for_each(Node::prepare_for_kubeadm)?;
+    cp.ok("kubeadm init --config /root/cluster.yaml")?;
+    worker.ok(&cp.ok("kubeadm token create --print-join-command")?)?;
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1").map(drop)
 }
 
 fn lab_dir() -> Result<PathBuf> {

@@ -40,30 +40,30 @@ fn judge_memory(bench: &mut Bench, whose: &str, it: &Footprint) {
 
 /// A cluster with the built-in pod network, which gives agents the most to do, and with every request in an audit log.
 fn audited_cluster(lab: &Lab, workers: usize) -> Result<(Node, Vec<Node>)> {
-    let master = lab.add_node("cp1")?;
+    let cp = lab.add_node("cp1")?;
     let workers = lab.boot_all(&NodeName::workers().take(workers).collect::<Vec<_>>())?;
-    workers.iter().chain([&master]).try_for_each(Node::leave_pod_network_to_kadm)?;
+    workers.iter().chain([&cp]).try_for_each(Node::leave_pod_network_to_kadm)?;
     let policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nomitStages: [ResponseStarted, ResponseComplete]\nrules: [{level: Metadata}]\n";
-    master.write("/var/log/audit/policy.yaml", policy)?;
+    cp.write("/var/log/audit/policy.yaml", policy)?;
     let audit = format!(
         "apiServer:\n  extraArgs: [{{name: audit-policy-file, value: /var/log/audit/policy.yaml}}, \
          {{name: audit-log-path, value: {AUDIT_LOG}}}]\n  \
          extraVolumes: [{{name: audit, hostPath: /var/log/audit, mountPath: /var/log/audit}}]\n"
     );
-    master.write(PATH, audit + &lab.cluster_config())?;
-    Tool::Kadm.init(&master, "--pod-network builtin")?;
-    Tool::Kadm.settle(&master)?;
-    Ok((master, workers))
+    cp.write(PATH, audit + &lab.cluster_config())?;
+    Tool::Kadm.init(&cp, "--pod-network builtin")?;
+    Tool::Kadm.settle(&cp)?;
+    Ok((cp, workers))
 }
 
 /// Lets the cluster rest, and gives the requests a minute from the control-plane node's agent and from one worker's.
-fn rest(bench: &mut Bench, master: &Node, workers: &[Node]) -> Result<[f64; 2]> {
-    Tool::Kadm.settle(master)?;
+fn rest(bench: &mut Bench, cp: &Node, workers: &[Node]) -> Result<[f64; 2]> {
+    Tool::Kadm.settle(cp)?;
     sleep(Duration::from_secs(10));
-    let (start, before) = (master.ok(&format!("wc -l <{AUDIT_LOG}"))?, [footprint(master)?, footprint(&workers[0])?]);
+    let (start, before) = (cp.ok(&format!("wc -l <{AUDIT_LOG}"))?, [footprint(cp)?, footprint(&workers[0])?]);
     sleep(REST);
-    let after = [footprint(master)?, footprint(&workers[0])?];
-    let requests = master.ok(&format!(
+    let after = [footprint(cp)?, footprint(&workers[0])?];
+    let requests = cp.ok(&format!(
         r#"tail -n +$(({start} + 1)) {AUDIT_LOG} | jq -r '
              (if .user.username | startswith("system:node:w") then "worker" else "master" end) as $role |
              if .userAgent // "" | startswith("kadm") then "\($role) \(.verb) \(.objectRef.resource // .requestURI)"
@@ -89,13 +89,13 @@ pub fn workers(bench: &mut Bench) -> Result<()> {
     let mut rates = Vec::new();
     for count in [1, WORKERS] {
         let lab = bench.lab(&format!("workers-{count}"), Version::default())?;
-        let (master, workers) = audited_cluster(&lab, count)?;
-        let line = Tool::Kadm.invite_worker(&master)?;
+        let (cp, workers) = audited_cluster(&lab, count)?;
+        let line = Tool::Kadm.invite_worker(&cp)?;
         let laps = side_by_side(&workers, |node| stopwatch::until_served(node, || Tool::Kadm.run(node, &line)))?;
         let (returned, served): (Times, Times) =
             (laps.iter().map(|it| it.returned).collect(), laps.iter().map(|it| it.served).collect());
         println!("{count} workers join at once: returned {returned}, Service routing {served}");
-        rates.push(rest(bench, &master, &workers)?);
+        rates.push(rest(bench, &cp, &workers)?);
     }
     for (role, (few, many)) in ["master", "worker"].into_iter().zip(rates[0].into_iter().zip(rates[1])) {
         let text = format!("{:.1}, from {few:.1} to {many:.1}", many - few);
@@ -112,26 +112,26 @@ pub fn workers(bench: &mut Bench) -> Result<()> {
 
 pub fn handovers(bench: &mut Bench) -> Result<()> {
     let lab = bench.lab("handovers", Version::default())?;
-    let master = lab.add_node("cp1")?;
-    Tool::Kadm.init(&master, "")?;
-    Tool::Kadm.settle(&master)?;
+    let cp = lab.add_node("cp1")?;
+    Tool::Kadm.init(&cp, "")?;
+    Tool::Kadm.settle(&cp)?;
     let count = || {
         let script = "curl -s 127.0.0.1:6445/metrics | awk '/^kadm_handovers_total/ {sum += $2} END {print sum}'";
-        anyhow::Ok(master.ok(script)?.parse::<u32>()?)
+        anyhow::Ok(cp.ok(script)?.parse::<u32>()?)
     };
-    let (before, first) = (footprint(&master)?, count()?);
+    let (before, first) = (footprint(&cp)?, count()?);
     judge_memory(bench, "a control-plane node's agent before its handovers", &before);
     for _ in 0..HANDOVERS {
         if count()? >= first + HANDOVERS {
             break;
         }
-        master.ok("kubectl -n kube-system delete pod -l 'k8s-app,tier=control-plane' --timeout=120s")?;
+        cp.ok("kubectl -n kube-system delete pod -l 'k8s-app,tier=control-plane' --timeout=120s")?;
         let handed_back = "sleep 1; test \"$(ls /etc/kubernetes/manifests)\" = etcd.yaml";
-        eventually("the primaries to serve", Duration::from_secs(120), || master.ok(handed_back))?;
+        eventually("the primaries to serve", Duration::from_secs(120), || cp.ok(handed_back))?;
     }
-    Tool::Kadm.settle(&master)?;
+    Tool::Kadm.settle(&cp)?;
     sleep(Duration::from_secs(30));
-    let (after, done) = (footprint(&master)?, count()? - first);
+    let (after, done) = (footprint(&cp)?, count()? - first);
     anyhow::ensure!(done >= HANDOVERS, "only {done} handovers took place");
     judge_memory(bench, &format!("the same agent after {done} handovers"), &after);
     let more = after.files - before.files;

@@ -21,10 +21,10 @@ fn fetch(worker: &Node, host: &str, path: &str, count: u32, flags: &str) -> Resu
 
 pub fn measure(bench: &mut Bench) -> Result<()> {
     let lab = bench.lab("proxy", Version::default())?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    Tool::Kadm.init(&master, "")?;
-    Tool::Kadm.run(&worker, &Tool::Kadm.invite_worker(&master)?)?;
-    Tool::Kadm.settle(&master)?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    Tool::Kadm.init(&cp, "")?;
+    Tool::Kadm.run(&worker, &Tool::Kadm.invite_worker(&cp)?)?;
+    Tool::Kadm.settle(&cp)?;
     for (name, path, count, flags) in [
         ("a small request on an open connection", "/version", 1000, ""),
         ("the same on a new connection", "/version", 100, "--http1.1 --no-sessionid -H 'Connection: close'"),
@@ -32,7 +32,7 @@ pub fn measure(bench: &mut Bench) -> Result<()> {
     ] {
         let (mut times, mut size) = ([Times::default(), Times::default()], 0.0);
         for _ in 0..bench.runs {
-            for (host, times) in [master.address().to_string(), PROXY.into()].iter().zip(&mut times) {
+            for (host, times) in [cp.address().to_string(), PROXY.into()].iter().zip(&mut times) {
                 let answers = fetch(&worker, host, path, count, flags)?;
                 size = answers.first().map_or(0.0, |(_, size)| *size);
                 times.add(Duration::from_secs_f64(answers.iter().map(|(time, _)| *time).collect::<Times>().median()));

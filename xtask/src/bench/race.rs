@@ -49,23 +49,23 @@ fn take_turns(
     Ok(())
 }
 
-fn working_master(tool: Tool, master: &Node, flags: &str) -> Result<()> {
-    tool.init(master, flags)?;
-    tool.settle(master)
+fn working_control_plane(tool: Tool, cp: &Node, flags: &str) -> Result<()> {
+    tool.init(cp, flags)?;
+    tool.settle(cp)
 }
 
 pub fn files(bench: &mut Bench) -> Result<()> {
     let (mut rsa, mut ecdsa) = (Race::default(), Race::default());
     take_turns(bench, "files", Version::default(), |tool, lab| {
-        let master = lab.add_node("cp1")?;
+        let cp = lab.add_node("cp1")?;
         let phases = "'certs all' 'kubeconfig all' 'etcd local' 'control-plane all'";
         let script = format!("for phase in {phases}; do {} init phase $phase --config {PATH}; done", tool.name());
         // The search for primes is luck, so this takes more runs.
         for _ in 0..3 {
             for (race, keys) in [(&mut rsa, "RSA-2048"), (&mut ecdsa, "ECDSA-P256")] {
-                master.write(PATH, format!("encryptionAlgorithm: {keys}\n{}", lab.cluster_config()))?;
-                master.ok("rm -rf /etc/kubernetes /var/lib/kadm")?;
-                race.add(tool, time(|| master.ok(&script).map(drop))?);
+                cp.write(PATH, format!("encryptionAlgorithm: {keys}\n{}", lab.cluster_config()))?;
+                cp.ok("rm -rf /etc/kubernetes /var/lib/kadm")?;
+                race.add(tool, time(|| cp.ok(&script).map(drop))?);
             }
         }
         Ok(())
@@ -91,15 +91,15 @@ pub fn init(bench: &mut Bench) -> Result<()> {
 pub fn cluster(bench: &mut Bench) -> Result<()> {
     let (mut again, mut join, mut power) = (Race::default(), Race::default(), Race::default());
     take_turns(bench, "cluster", Version::default(), |tool, lab| {
-        let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+        let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
         tool.install(&[&worker])?;
-        working_master(tool, &master, "")?;
+        working_control_plane(tool, &cp, "")?;
         if tool != Tool::Kubeadm {
-            again.add(tool, time(|| tool.run(&master, &format!("kadm init --config {PATH}")))?);
+            again.add(tool, time(|| tool.run(&cp, &format!("kadm init --config {PATH}")))?);
         }
-        let line = tool.invite_worker(&master)?;
+        let line = tool.invite_worker(&cp)?;
         join.add(tool, stopwatch::until_served(&worker, || tool.run(&worker, &line))?.served);
-        master.power_cycle().map(|outage| power.add(tool, outage))
+        cp.power_cycle().map(|outage| power.add(tool, outage))
     })?;
     bench.scores.ratio("init on a finished node", &again.0[2], ("0.2.0", &again.0[1]), 1.1);
     join.judge(bench, "join to Service routing on the worker", Some(0.8));
@@ -114,8 +114,8 @@ pub fn masters(bench: &mut Bench) -> Result<()> {
         tool.install(&[&second, &third])?;
         // kubeadm adds no control-plane node without this.
         first.write(PATH, format!("controlPlaneEndpoint: {}\n{}", first.address(), lab.cluster_config()))?;
-        working_master(tool, &first, "")?;
-        let line = tool.invite_master(&first)?;
+        working_control_plane(tool, &first, "")?;
+        let line = tool.invite_control_plane(&first)?;
         let join =
             |node: &Node| stopwatch::until_served_at(node, (node.address(), 6443).into(), || tool.run(node, &line));
         let laps = side_by_side(&[second, third], join)?;
@@ -129,15 +129,15 @@ pub fn masters(bench: &mut Bench) -> Result<()> {
 pub fn upgrade(bench: &mut Bench) -> Result<()> {
     let mut race = Race::default();
     take_turns(bench, "upgrade", Version::V1_33, |tool, lab| {
-        let master = lab.add_node("cp1")?;
-        working_master(tool, &master, "")?;
+        let cp = lab.add_node("cp1")?;
+        working_control_plane(tool, &cp, "")?;
         // Both tools' manuals have the new kubelet installed afterwards.
-        master.ok("cp -P /usr/bin/kubelet .")?;
-        master.load_release(Version::V1_34)?;
+        cp.ok("cp -P /usr/bin/kubelet .")?;
+        cp.load_release(Version::V1_34)?;
         // On a cordoned node kubeadm leaves out its test Job, which the lab's pause image would hold up for 15 s.
-        master.ok("mv kubelet /usr/bin/; kubectl cordon cp1")?;
+        cp.ok("mv kubelet /usr/bin/; kubectl cordon cp1")?;
         let command = format!("{} upgrade apply v{} --yes", tool.name(), Version::V1_34);
-        time(|| tool.run(&master, &command)).map(|took| race.add(tool, took))
+        time(|| tool.run(&cp, &command)).map(|took| race.add(tool, took))
     })?;
     race.judge(bench, "upgrade of one control-plane node", Some(0.2));
     Ok(())

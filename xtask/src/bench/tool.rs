@@ -36,13 +36,13 @@ impl Tool {
         node.ok(&format!("{script}{timings} 2>&1 | systemd-cat -t bench")).map(drop)
     }
 
-    pub fn init(self, master: &Node, flags: &str) -> Result<Laps> {
-        self.install(&[master])?;
-        stopwatch::until_served(master, || self.run(master, &format!("{} init --config {PATH} {flags}", self.name())))
+    pub fn init(self, cp: &Node, flags: &str) -> Result<Laps> {
+        self.install(&[cp])?;
+        stopwatch::until_served(cp, || self.run(cp, &format!("{} init --config {PATH} {flags}", self.name())))
     }
 
     /// Waits until a new cluster has nothing left to start, so that what is measured next has the machine alone.
-    pub fn settle(self, master: &Node) -> Result<()> {
+    pub fn settle(self, cp: &Node) -> Result<()> {
         let system = "kubectl -n kube-system";
         let script = match self {
             // The lab's CoreDNS is older than kubeadm's Corefile, and would crash for as long as the cluster lives.
@@ -55,15 +55,15 @@ impl Tool {
             Self::Released | Self::Kadm => "kadm status -o json | jq -e 'all(.components[]; .unproven == null)'".into(),
         };
         let ready = format!("sleep 1; {script}\n{system} wait --for=condition=Ready pod --all --timeout=5s");
-        eventually("the cluster to settle", Duration::from_secs(180), || master.ok(&ready)).map(drop)
+        eventually("the cluster to settle", Duration::from_secs(180), || cp.ok(&ready)).map(drop)
     }
 
-    pub fn invite_worker(self, master: &Node) -> Result<String> {
-        master.ok(&format!("{} token create --print-join-command", self.name()))
+    pub fn invite_worker(self, cp: &Node) -> Result<String> {
+        cp.ok(&format!("{} token create --print-join-command", self.name()))
     }
 
-    pub fn invite_master(self, master: &Node) -> Result<String> {
-        master.ok(&match self {
+    pub fn invite_control_plane(self, cp: &Node) -> Result<String> {
+        cp.ok(&match self {
             Self::Kubeadm => format!(
                 "key=$(kubeadm init phase upload-certs --upload-certs --config {PATH} | tail -1)
                  kubeadm token create --print-join-command --certificate-key $key"

@@ -79,13 +79,13 @@ impl Client {
     }
 
     /// Returns the body of a successful answer.
-    fn send(&self, method: &str, suffix: &str, body: &str, patience: Patience) -> Result<impl BufRead + use<>> {
+    fn send(&self, method: &str, suffix: &str, body: &str, timeout: Patience) -> Result<impl BufRead + use<>> {
         let Self { target, token, collection, .. } = self;
         let stream = TcpStream::connect_timeout(target, TIMEOUT).context("cannot connect")?;
         stream.set_nodelay(true)?;
         let name = if target.ip().is_loopback() { API_NAME.try_into()? } else { target.ip().into() };
         let connection = ClientConnection::new(Arc::clone(&self.tls), name)?;
-        let mut stream = StreamOwned::new(connection, Socket { stream, patience });
+        let mut stream = StreamOwned::new(connection, Socket { stream, timeout });
         // Under HTTP/1.0 a body is never chunked: it simply runs to the end of the connection.
         let request = format!(
             "{method} {collection}{suffix} HTTP/1.0\r\nHost: {target}\r\nAuthorization: Bearer {token}\r\n\
@@ -123,12 +123,12 @@ enum Patience {
 /// A socket's own timeout starts afresh with each call, and a request has one for all of its calls together.
 struct Socket {
     stream: TcpStream,
-    patience: Patience,
+    timeout: Patience,
 }
 
 impl Socket {
     fn timed<T>(&mut self, call: impl FnOnce(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
-        let left = match self.patience {
+        let left = match self.timeout {
             Patience::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
             Patience::WhileActive => TIMEOUT,
         };

@@ -29,25 +29,25 @@ pub struct Counter {
     probe: Child,
     /// The probe stops when this closes, which it also does if the test is killed.
     leash: ChildStdin,
-    master: Node,
+    cp: Node,
     namespace: String,
 }
 
 impl Counter {
     /// Starts to send requests from `worker`, and returns once both targets have answered and the count has begun.
-    pub fn start(worker: &Node, master: &Node) -> Result<Self> {
-        Self::start_with(worker, master, master.address(), client::TIMEOUT)
+    pub fn start(worker: &Node, cp: &Node) -> Result<Self> {
+        Self::start_with(worker, cp, cp.address(), client::TIMEOUT)
     }
 
     /// The same, to `address` in place of the control-plane node's, and with a request counted as failed after
     /// `timeout`.
-    pub fn start_with(worker: &Node, master: &Node, address: Ipv4Addr, timeout: Duration) -> Result<Self> {
+    pub fn start_with(worker: &Node, cp: &Node, address: Ipv4Addr, timeout: Duration) -> Result<Self> {
         let namespace = format!("lab-counter-{}", SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis());
         let plan = Plan {
             targets: [SocketAddr::from((address, 6443)), SERVICE],
             timeout,
-            authority: master.read("/etc/kubernetes/pki/ca.crt")?,
-            token: create_account(master, &namespace).context("cannot make the counter's account")?,
+            authority: cp.read("/etc/kubernetes/pki/ca.crt")?,
+            token: create_account(cp, &namespace).context("cannot make the counter's account")?,
             namespace: namespace.clone(),
         };
         let mut probe = worker.spawn_internal("count", &[])?;
@@ -60,7 +60,7 @@ impl Counter {
         if !probe.is_running() {
             bail!("the counter did not begin: {}", probe.wait()?);
         }
-        Ok(Self { probe, leash, master: master.clone(), namespace })
+        Ok(Self { probe, leash, cp: cp.clone(), namespace })
     }
 
     /// Stops sending, waits for the answers still due, and checks the writes. The API has a minute to come back.
@@ -71,16 +71,15 @@ impl Counter {
         let report = serde_json::from_str(output.stdout.trim_start_matches(READY))
             .with_context(|| format!("cannot parse the counter's report: {output}"))?;
         // The report holds whether or not the cluster is well enough to tidy up.
-        let _ =
-            self.master.sh(&format!("kubectl delete namespace {} --wait=false --request-timeout=5s", self.namespace));
+        let _ = self.cp.sh(&format!("kubectl delete namespace {} --wait=false --request-timeout=5s", self.namespace));
         Ok(report)
     }
 }
 
 /// Returns a token with only a Role's rights. `system:masters` would skip RBAC, and so hide a server that answers
 /// before its authorizer is ready.
-fn create_account(master: &Node, namespace: &str) -> Result<String> {
-    master.ok(&format!(
+fn create_account(cp: &Node, namespace: &str) -> Result<String> {
+    cp.ok(&format!(
         "k() {{ kubectl --namespace={namespace} \"$@\"; }}
         {{
           k create namespace {namespace}

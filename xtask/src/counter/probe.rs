@@ -45,15 +45,13 @@ pub fn run() -> Result<()> {
     let client = |target| Client::new(target, &plan.authority, &plan.token, &plan.namespace);
     let mut clients = [client(plan.targets[0])?, client(plan.targets[1])?];
     clients.iter_mut().for_each(|client| client.timeout = plan.timeout);
-    let [master, service] = &clients;
+    let [cp, service] = &clients;
 
     // A new Role, and on a new worker kube-proxy's rules, take a moment to work. That is no outage.
     let sample = format!("/{SAMPLE}");
-    eventually(&format!("{} to answer", master.target), MINUTE, || {
-        master.get(&sample).or_else(|_| master.create(SAMPLE))
-    })?;
+    eventually(&format!("{} to answer", cp.target), MINUTE, || cp.get(&sample).or_else(|_| cp.create(SAMPLE)))?;
     eventually(&format!("{} to answer", service.target), 2 * MINUTE, || service.get(&sample))?;
-    let watch = Watch::start(master.clone())?;
+    let watch = Watch::start(cp.clone())?;
 
     print!("{READY}");
     let (attempts, duration) = send_until_stopped(&clients);
@@ -61,7 +59,7 @@ pub fn run() -> Result<()> {
     ensure!(duration < LIMIT, "the counter stopped at its limit of {LIMIT:?}, and missed what came later:\n{report}");
 
     let acknowledged: BTreeSet<_> = attempts.iter().filter_map(Attempt::acknowledged_write).collect();
-    let stored = eventually("the API, to check the writes", MINUTE, || master.get("")).with_context(|| {
+    let stored = eventually("the API, to check the writes", MINUTE, || cp.get("")).with_context(|| {
         format!("the writes could not be checked after {} of {} requests failed", report.failed, report.requests)
     })?;
     let stored: BTreeSet<_> = stored.items.iter().map(|item| item.metadata.name.as_str()).collect();

@@ -24,8 +24,8 @@ impl NodeName {
         (21..=40).map(Self)
     }
 
-    pub(crate) fn is_master(self) -> bool {
-        Self::masters().any(|master| master == self)
+    pub(crate) fn is_control_plane(self) -> bool {
+        Self::masters().any(|cp| cp == self)
     }
 
     pub fn address(self) -> Ipv4Addr {
@@ -46,7 +46,7 @@ impl fmt::Display for NodeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::TEMPLATE => f.write_str("template"),
-            Self(number) if self.is_master() => write!(f, "cp{}", number - 10),
+            Self(number) if self.is_control_plane() => write!(f, "cp{}", number - 10),
             Self(number) => write!(f, "w{}", number - 20),
         }
     }

@@ -50,8 +50,8 @@ impl Node {
         self.name
     }
 
-    pub(crate) fn is_master(&self) -> bool {
-        self.name.is_master()
+    pub(crate) fn is_control_plane(&self) -> bool {
+        self.name.is_control_plane()
     }
 
     pub fn is_vm(&self) -> bool {

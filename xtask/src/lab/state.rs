@@ -13,7 +13,13 @@ use anyhow::{Context, Result, ensure};
 use super::{Machine, NodeName, ProxyMode, Version, host};
 use crate::digest::sha256;
 
-const VARIABLE: &str = "KADM_LAB_DIR";
+pub const VARIABLE: &str = "KADM_LAB_DIR";
+
+/// The directory of one of the labs that run side by side. The first has the number 0.
+pub fn folder(number: usize) -> PathBuf {
+    let first = env::var_os(VARIABLE).map_or_else(|| "/var/tmp/kadm-lab".into(), PathBuf::from);
+    if number == 0 { first } else { first.with_added_extension(number.to_string()) }
+}
 
 #[derive(Clone, Debug)]
 pub struct State {
@@ -26,7 +32,7 @@ impl State {
     pub fn open(xtask: PathBuf) -> Result<Self> {
         host::require_root()?;
         let proxy_mode = ProxyMode::of_host()?;
-        let dir = env::var_os(VARIABLE).map_or_else(|| "/var/tmp/kadm-lab".into(), PathBuf::from);
+        let dir = folder(0);
         let cannot = || format!("cannot use {} for the lab; set {VARIABLE} to another directory", dir.display());
         let plain = dir.to_str().is_some_and(|text| !text.contains([',', ':', '\\', ' ']));
         ensure!(dir.is_absolute() && plain, "{}: an absolute path with no comma, colon or space is needed", cannot());

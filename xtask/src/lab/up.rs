@@ -94,28 +94,28 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
 
 fn form_cluster(nodes: &[Node]) -> Result<&Node> {
     nodes.iter().try_for_each(Node::leave_pod_network_to_kadm)?;
-    let (master, others) = nodes.split_first().context("the lab has no control-plane node")?;
-    eprintln!("lab: running kadm init on {}", master.name());
-    let status = master
+    let (cp, others) = nodes.split_first().context("the lab has no control-plane node")?;
+    eprintln!("lab: running kadm init on {}", cp.name());
+    let status = cp
         .command(Scope::Node)
         .args(["kadm", "init", "--config", config::PATH, "--pod-network", "builtin"])
         .status()?;
-    ensure!(status.success(), "`kadm init` on {} ended with {status}", master.name());
+    ensure!(status.success(), "`kadm init` on {} ended with {status}", cp.name());
 
-    let vms: Vec<_> = others.iter().filter(|node| node.is_vm() && !master.is_vm()).collect();
+    let vms: Vec<_> = others.iter().filter(|node| node.is_vm() && !cp.is_vm()).collect();
     if !vms.is_empty() {
-        give_default_proxy_mode(master, &vms)?;
+        give_default_proxy_mode(cp, &vms)?;
     }
     side_by_side(others, |node| {
         eprintln!("lab: joining {}", node.name());
-        node.ok(&master.ok(&format!("kadm token create --print-join-command --control-plane={}", node.is_master()))?)
+        node.ok(&cp.ok(&format!("kadm token create --print-join-command --control-plane={}", node.is_control_plane()))?)
     })?;
 
-    Ok(master)
+    Ok(cp)
 }
 
-fn wait_until_ready(master: &Node) -> Result<()> {
+fn wait_until_ready(cp: &Node) -> Result<()> {
     eprintln!("lab: waiting until every node is Ready");
     let wait = "kubectl wait --for=condition=Ready --timeout=10s node --all";
-    eventually("every node to be Ready", Duration::from_secs(180), || master.ok(wait)).map(drop)
+    eventually("every node to be Ready", Duration::from_secs(180), || cp.ok(wait)).map(drop)
 }

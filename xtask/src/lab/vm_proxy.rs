@@ -8,10 +8,10 @@ use super::Node;
 const NAME: &str = "kube-proxy-vm";
 
 /// Moves `vms` to a copy of the kube-proxy DaemonSet that has none of the lab's settings. Call it before they join.
-pub fn give_default_proxy_mode(master: &Node, vms: &[&Node]) -> Result<()> {
+pub fn give_default_proxy_mode(cp: &Node, vms: &[&Node]) -> Result<()> {
     let get = |kind: &str| -> Result<Value> {
         let mut object: Value =
-            serde_json::from_str(&master.ok(&format!("kubectl -n kube-system get {kind} kube-proxy -o json"))?)?;
+            serde_json::from_str(&cp.ok(&format!("kubectl -n kube-system get {kind} kube-proxy -o json"))?)?;
         object["metadata"] = json!({"name": NAME, "namespace": "kube-system"});
         Ok(object)
     };
@@ -34,14 +34,13 @@ pub fn give_default_proxy_mode(master: &Node, vms: &[&Node]) -> Result<()> {
     let pod = &mut spec["template"]["spec"];
     (pod["affinity"], pod["volumes"][0]["configMap"]["name"]) = (affinity("In"), NAME.into());
 
-    master.write(
+    cp.write(
         "/root/vm-proxy.json",
         json!({"apiVersion": "v1", "kind": "List", "items": [config_map, daemon_set]}).to_string(),
     )?;
     let patch = json!({"spec": {"template": {"spec": {"affinity": affinity("NotIn")}}}});
-    master
-        .ok(&format!(
-            "kubectl -n kube-system patch daemonset kube-proxy -p '{patch}'; kubectl apply -f /root/vm-proxy.json"
-        ))
-        .map(drop)
+    cp.ok(&format!(
+        "kubectl -n kube-system patch daemonset kube-proxy -p '{patch}'; kubectl apply -f /root/vm-proxy.json"
+    ))
+    .map(drop)
 }

@@ -9,22 +9,22 @@ use crate::support::*;
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    master.prepare_for_kubeadm()?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    cp.prepare_for_kubeadm()?;
     // The lab's CoreDNS keeps exiting on kubeadm's Corefile, which would look like a change to the node.
-    master.ok("kubeadm init phase control-plane all --config cluster.yaml
+    cp.ok("kubeadm init phase control-plane all --config cluster.yaml
                sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
                kubeadm init --config cluster.yaml --skip-phases control-plane,addon/coredns --ignore-preflight-errors all")?;
-    worker.ok(&master.ok("kubeadm token create --print-join-command")?.replace("kubeadm join", "kadm join"))?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1")?;
-    let manifests = || master.ok("cd /etc/kubernetes/manifests; ls -A; sha256sum *");
+    worker.ok(&cp.ok("kubeadm token create --print-join-command")?.replace("kubeadm join", "kadm join"))?;
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node cp1 w1")?;
+    let manifests = || cp.ok("cd /etc/kubernetes/manifests; ls -A; sha256sum *");
     let original = manifests()?;
 
-    refuses(&master, "kadm phase manifests", 3, &["a control-plane node that kadm did not build"])?;
+    refuses(&cp, "kadm phase manifests", 3, &["a control-plane node that kadm did not build"])?;
 
     // A pivot that cannot finish says why, and puts back exactly what was there.
-    system(&master, "create quota full --hard=count/pods=1")?;
-    let failed = master.sh("kadm phase selfhost")?;
+    system(&cp, "create quota full --hard=count/pods=1")?;
+    let failed = cp.sh("kadm phase selfhost")?;
     let words = [
         "does not share its port",
         "will not run self-hosted-kube-apiserver",
@@ -37,26 +37,26 @@ fn kubeadms_cluster_is_joined_and_adopted_with_its_edits() -> Result<()> {
         failed.stderr
     );
     assert_eq!(manifests()?, original);
-    assert_eq!(system(&master, "get ds,deploy -l tier=control-plane -o name")?, "");
-    schedules(&master)?;
-    system(&master, "delete quota full")?;
+    assert_eq!(system(&cp, "get ds,deploy -l tier=control-plane -o name")?, "");
+    schedules(&cp)?;
+    system(&cp, "delete quota full")?;
     eventually("the Service", MINUTE, || worker.ok("curl -sfk --max-time 2 https://10.96.0.1/readyz"))?;
 
-    let counter = Counter::start(&worker, &master)?;
-    master.ok("kadm phase selfhost")?;
+    let counter = Counter::start(&worker, &cp)?;
+    cp.ok("kadm phase selfhost")?;
     let report = counter.finish()?;
     println!("adoption: {} of {} failed, longest gap {:.2?}", report.failed, report.requests, report.longest_gap);
     ensure!(report.lost_writes == 0 && report.longest_gap.as_secs() < 5, "{report}");
-    assert_eq!(master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
+    assert_eq!(cp.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
     assert_eq!(
         system(
-            &master,
+            &cp,
             "get ds,deploy -l tier=control-plane -o json | jq '.items[].spec.template.spec.containers[0].command[1]' | uniq -c | xargs"
         )?,
         "3 --profiling=false"
     );
     // This is what removing kubeadm's package does.
-    master.ok("rm -r /usr/bin/kubeadm /usr/lib/systemd/system/kubelet.service.d")?;
-    master.power_cycle()?;
-    schedules(&master)
+    cp.ok("rm -r /usr/bin/kubeadm /usr/lib/systemd/system/kubelet.service.d")?;
+    cp.power_cycle()?;
+    schedules(&cp)
 }

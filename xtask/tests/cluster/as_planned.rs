@@ -23,19 +23,18 @@ fn texts(list: &Value) -> impl Iterator<Item = &str> {
 }
 
 /// `flags` are those that `init` was given.
-pub fn check(master: &Node, node: &Node, name: &str, flags: &str) -> Result<()> {
+pub fn check(cp: &Node, node: &Node, name: &str, flags: &str) -> Result<()> {
     let plan = node.ok(&format!("kadm plan --inventory cluster.yml --node {name} -o json {flags}"))?;
     let plan = plan.replace(&format!("<{}>", node.name()), &node.address().to_string()).replace("$(NODE_NAME)", name);
     let plan = serde_json::from_str::<Value>(&plan)?["nodes"][0].take();
     eventually(&format!("{name} to be as planned"), MINUTE, || {
-        let pods =
-            master.ok(&format!("kubectl -n kube-system get pods --field-selector spec.nodeName={name} -o json"))?;
+        let pods = cp.ok(&format!("kubectl -n kube-system get pods --field-selector spec.nodeName={name} -o json"))?;
         let pods: Value = serde_json::from_str(&pods)?;
         items(&plan["processes"])
             .try_for_each(|it| process(node, it, &pods["items"]).with_context(|| it["name"].to_string()))?;
         let running = node.ok("pgrep -l '^(kube-|kubelet$|etcd$|kadm$)' | wc -l")?;
         ensure!(running == items(&plan["processes"]).count().to_string(), "{running} processes run");
-        object(master, name, &plan)
+        object(cp, name, &plan)
     })?;
 
     let planned: BTreeSet<_> = texts(&plan["files"]).collect();
@@ -94,8 +93,8 @@ fn process(node: &Node, planned: &Value, pods: &Value) -> Result<()> {
     Ok(())
 }
 
-fn object(master: &Node, name: &str, plan: &Value) -> Result<()> {
-    let node: Value = serde_json::from_str(&master.ok(&format!("kubectl get node {name} -o json"))?)?;
+fn object(cp: &Node, name: &str, plan: &Value) -> Result<()> {
+    let node: Value = serde_json::from_str(&cp.ok(&format!("kubectl get node {name} -o json"))?)?;
     let mut labels = node["metadata"]["labels"].as_object().cloned().unwrap_or_default();
     labels.retain(|key, _| !KUBELETS_LABELS.contains(&key.trim_start_matches("beta.")));
     ensure!(plan["labels"] == Value::from(labels.clone()), "its labels are {labels:?}");

@@ -9,10 +9,10 @@ use crate::support::*;
 fn an_unfit_machine_is_refused_untouched() -> Result<()> {
     let lab = lab!()?;
     let node = lab.add_node("cp1")?;
-    let with = |spoil: &str, mend: &str, code: i32, words: &[&str]| {
+    let with = |spoil: &str, repair: &str, code: i32, words: &[&str]| {
         node.ok(spoil)?;
         refuses(&node, STATIC_INIT, code, words)?;
-        node.ok(mend).map(drop)
+        node.ok(repair).map(drop)
     };
     let restart = "systemctl restart containerd; until ctr version; do sleep 0.1; done";
     with(

@@ -8,51 +8,51 @@ use crate::support::*;
 const SNAPSHOTS: &str = "/var/lib/kadm/snapshots";
 
 #[test]
-fn an_upgraded_master_loses_its_data_is_restored_and_is_reset_with_a_backup() -> Result<()> {
+fn an_upgraded_control_plane_node_loses_its_data_is_restored_and_is_reset_with_a_backup() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
-    let master = lab.add_node("cp1")?;
+    let cp = lab.add_node("cp1")?;
     // Files from the future and of another cluster neither stop the schedule nor are pruned by it.
     let strangers = "scheduled-20990101T000000Z.db scheduled-20200101T000000Z-00000000-r1.db";
-    master.ok(&format!(
+    cp.ok(&format!(
         "printf -- '---\\napiVersion: kadm/v1\\nkind: KadmConfiguration\\nsnapshots: {{interval: 10s, keep: 2}}\\n' >>cluster.yaml
          mkdir -p {SNAPSHOTS}; (cd {SNAPSHOTS}; touch {strangers})
          {INIT}; kubectl create secret generic kept --from-literal word=well-hidden"
     ))?;
-    master.load_release(Version::V1_34)?;
-    timed("the upgrade", || master.ok(recipe("Upgrade the cluster")?))?;
-    assert_eq!(master.ok("kubectl get --raw /version | jq -r .gitVersion")?, "v1.34.3");
-    master.ok(&format!("cd {SNAPSHOTS}; ls {strangers}; test $(ls scheduled-*-r* | wc -l) = 3"))?;
-    master.ok("kadm etcd snapshot - | gzip >piped.gz; zcat piped.gz >piped.db; etcdutl snapshot status piped.db
+    cp.load_release(Version::V1_34)?;
+    timed("the upgrade", || cp.ok(recipe("Upgrade the cluster")?))?;
+    assert_eq!(cp.ok("kubectl get --raw /version | jq -r .gitVersion")?, "v1.34.3");
+    cp.ok(&format!("cd {SNAPSHOTS}; ls {strangers}; test $(ls scheduled-*-r* | wc -l) = 3"))?;
+    cp.ok("kadm etcd snapshot - | gzip >piped.gz; zcat piped.gz >piped.db; etcdutl snapshot status piped.db
          kadm etcd snapshot --with-keys - | tar t kadm.json; test ! -e ./-")?;
 
-    master.ok("rm -r /var/lib/etcd/member; pkill -9 -x etcd; sleep 10; test ! -e /var/lib/etcd/member")?;
+    cp.ok("rm -r /var/lib/etcd/member; pkill -9 -x etcd; sleep 10; test ! -e /var/lib/etcd/member")?;
     // The same holds for a loss while the machine was off.
-    master.ok("systemctl stop kadm-agent kubelet; cd /etc/kubernetes/manifests; mv .etcd.yaml.withheld etcd.yaml")?;
-    let before = master.ok(&format!("ls {SNAPSHOTS}"))?;
-    master.power_off()?;
-    master.power_on()?;
-    master.ok("sleep 12; test ! -e /var/lib/etcd/member; not pgrep -x etcd")?;
-    let problems = status(&master)?["problems"].to_string();
+    cp.ok("systemctl stop kadm-agent kubelet; cd /etc/kubernetes/manifests; mv .etcd.yaml.withheld etcd.yaml")?;
+    let before = cp.ok(&format!("ls {SNAPSHOTS}"))?;
+    cp.power_off()?;
+    cp.power_on()?;
+    cp.ok("sleep 12; test ! -e /var/lib/etcd/member; not pgrep -x etcd")?;
+    let problems = status(&cp)?["problems"].to_string();
     ensure!(problems.contains("has lost etcd's data") && problems.contains("kadm etcd restore /var/lib"), "{problems}");
-    fails(&master, "kadm init", 3, &["has lost etcd's data", "kadm etcd restore"])?;
-    same(&before, &master.ok(&format!("ls {SNAPSHOTS}"))?)?;
-    timed("the restore", || master.ok("zcat piped.gz | kadm etcd restore - --force; kubectl get secret kept"))?;
-    schedules(&master)?;
+    fails(&cp, "kadm init", 3, &["has lost etcd's data", "kadm etcd restore"])?;
+    same(&before, &cp.ok(&format!("ls {SNAPSHOTS}"))?)?;
+    timed("the restore", || cp.ok("zcat piped.gz | kadm etcd restore - --force; kubectl get secret kept"))?;
+    schedules(&cp)?;
 
-    master.ok("cp -r /var/lib/etcd/member /var/lib/etcd/member.before-upgrade")?;
-    let asked = master.sh("echo no | kadm reset")?;
+    cp.ok("cp -r /var/lib/etcd/member /var/lib/etcd/member.before-upgrade")?;
+    let asked = cp.sh("echo no | kadm reset")?;
     ensure!(asked.stderr.contains("the last one") && asked.stderr.contains("--backup"), "{asked}");
-    fails(&master, &format!("kadm reset --force --backup {SNAPSHOTS}/last.tar"), 3, &["the reset cleans"])?;
-    master.ok("kadm reset --force --backup last.tar; grep -q well-hidden last.tar
+    fails(&cp, &format!("kadm reset --force --backup {SNAPSHOTS}/last.tar"), 3, &["the reset cleans"])?;
+    cp.ok("kadm reset --force --backup last.tar; grep -q well-hidden last.tar
          not grep -rl well-hidden /var/lib/kadm /var/lib/etcd /etc/kubernetes
          kadm etcd restore last.tar --dry-run")?;
-    assert_eq!(master.ok(&format!("ls {SNAPSHOTS}"))?, "scheduled-20200101T000000Z-00000000-r1.db");
+    assert_eq!(cp.ok(&format!("ls {SNAPSHOTS}"))?, "scheduled-20200101T000000Z-00000000-r1.db");
     Ok(())
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn a_restore_makes_no_second_cluster_and_a_lost_master_stops_when_it_returns() -> Result<()> {
+fn a_restore_makes_no_second_cluster_and_a_lost_control_plane_node_stops_when_it_returns() -> Result<()> {
     let lab = lab!()?;
     let [old, new] = lab.add_nodes(["cp1", "cp2"])?;
     // A tag that names no version has the restore try etcdutl first, which this image lacks.
@@ -83,7 +83,7 @@ fn a_restore_makes_no_second_cluster_and_a_lost_master_stops_when_it_returns() -
 
     new.heal()?;
     old.ok("kadm reset --force --break-quorum")?;
-    join_masters(&new, &[&old])?;
+    join_control_plane(&new, &[&old])?;
     schedules(&old)?;
     old.power_off()?;
     let taken = new.ok("kadm etcd snapshot alone.db -o json | jq 'select(.event == \"result\").possiblyStale'")?;

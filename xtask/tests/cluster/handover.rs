@@ -21,44 +21,44 @@ fn the_pivot_a_rollout_a_bad_flag_and_the_way_back_lose_no_request() -> Result<(
 fn no_change_to_the_control_plane_loses_a_request() -> Result<()> {
     let lab = lab!()?;
     let cluster = Cluster::pivoted(&lab)?;
-    let master = &cluster.master;
+    let cp = &cluster.cp;
     WORKLOADS.iter().try_for_each(|workload| cluster.restart(workload))?;
 
     // From here on all three change at once, which is the harder case: each needs the others to be replaced.
     cluster.counted("a changed flag", || {
-        on_each(|workload, _| add_flag(master, workload, "--profiling=false"))?;
+        on_each(|workload, _| add_flag(cp, workload, "--profiling=false"))?;
         cluster.finish()
     })?;
     cluster.counted("a changed image", || {
         on_each(|workload, name| {
             let old = format!("registry.k8s.io/{name}:v{}", lab.version());
-            master.ok(&format!("ctr -n k8s.io images tag {old} lab.test/{name}:2"))?;
-            system(master, &format!("set image {workload} {name}=lab.test/{name}:2")).map(drop)
+            cp.ok(&format!("ctr -n k8s.io images tag {old} lab.test/{name}:2"))?;
+            system(cp, &format!("set image {workload} {name}=lab.test/{name}:2")).map(drop)
         })?;
         cluster.finish()
     })?;
-    settled(master)?;
+    settled(cp)?;
     let proven = cluster.known_good()?;
     assert_eq!((proven.matches("--profiling=false").count(), proven.matches("lab.test/kube-").count()), (3, 3));
 
     cluster.break_with_a_flag()?;
     cluster.break_and_undo("a missing image", ["127.0.0.1:5000/none:1"; 3], |workload, name| {
-        system(master, &format!("set image {workload} {name}=127.0.0.1:5000/none:1")).map(drop)
+        system(cp, &format!("set image {workload} {name}=127.0.0.1:5000/none:1")).map(drop)
     })?;
     let reasons = ["the primary is not ready", "never takes the lead", "the primary is not ready"];
     cluster.break_and_undo("a server that never gets ready", reasons, |workload, _| {
         let nowhere = if workload == API_SERVER { "--etcd-servers-overrides=/namespaces#" } else { "--master=" };
-        add_flag(master, workload, &format!("{nowhere}https://127.0.0.1:1"))
+        add_flag(cp, workload, &format!("{nowhere}https://127.0.0.1:1"))
     })?;
 
     cluster.replace_the_agent()?;
     cluster.go_back()?;
-    assert_eq!(master.ok("grep -l -e --profiling=false /etc/kubernetes/manifests/* | wc -l")?, "3");
+    assert_eq!(cp.ok("grep -l -e --profiling=false /etc/kubernetes/manifests/* | wc -l")?, "3");
     cluster.counted("an edit of the static manifest", || {
-        master.ok("cd /etc/kubernetes; sed s/profiling=false/profiling=true/ manifests/kube-apiserver.yaml > new
+        cp.ok("cd /etc/kubernetes; sed s/profiling=false/profiling=true/ manifests/kube-apiserver.yaml > new
                    mv new manifests/kube-apiserver.yaml")?;
-        eventually("the new server", 2 * MINUTE, || master.ok("pgrep -f '^kube-apiserver .*profiling=true'"))?;
-        handed_back(master)
+        eventually("the new server", 2 * MINUTE, || cp.ok("pgrep -f '^kube-apiserver .*profiling=true'"))?;
+        handed_back(cp)
     })?;
     cluster.is_left_clean()
 }
@@ -71,48 +71,48 @@ fn on_each(change: impl Fn(&str, &str) -> Result<()>) -> Result<()> {
 }
 
 struct Cluster {
-    master: Node,
+    cp: Node,
     worker: Node,
 }
 
 impl Cluster {
     fn pivoted(lab: &Lab) -> Result<Self> {
-        let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-        master.ok(STATIC_INIT)?;
-        join(&master, &worker)?;
-        let cluster = Self { master, worker };
+        let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+        cp.ok(STATIC_INIT)?;
+        join(&cp, &worker)?;
+        let cluster = Self { cp, worker };
         cluster.run_counted("the pivot", "kadm phase selfhost")?;
-        assert_eq!(cluster.master.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
+        assert_eq!(cluster.cp.ok("ls -A /etc/kubernetes/manifests")?, "etcd.yaml");
         Ok(cluster)
     }
 
     fn counted(&self, name: &str, event: impl FnOnce() -> Result<()>) -> Result<()> {
-        unnoticed(name, &self.master, &self.worker, event)
+        unnoticed(name, &self.cp, &self.worker, event)
     }
 
     fn run_counted(&self, name: &str, script: &str) -> Result<()> {
-        self.counted(name, || self.master.ok(script).and_then(|_| handed_back(&self.master)))
+        self.counted(name, || self.cp.ok(script).and_then(|_| handed_back(&self.cp)))
     }
 
     fn finish(&self) -> Result<()> {
-        on_each(|workload, _| rolled_out(&self.master, workload))?;
-        handed_back(&self.master)
+        on_each(|workload, _| rolled_out(&self.cp, workload))?;
+        handed_back(&self.cp)
     }
 
     fn known_good(&self) -> Result<String> {
-        self.master.ok("cat /var/lib/kadm/known-good/kube-*[^y].json")
+        self.cp.ok("cat /var/lib/kadm/known-good/kube-*[^y].json")
     }
 
     fn restart(&self, workload: &str) -> Result<()> {
         self.counted(&format!("rollout restart of {workload}"), || {
-            system(&self.master, &format!("rollout restart {workload}"))?;
+            system(&self.cp, &format!("rollout restart {workload}"))?;
             self.finish()
         })
     }
 
     fn break_with_a_flag(&self) -> Result<()> {
         let reasons = ["unknown flag: --no-such-flag"; 3];
-        self.break_and_undo("a bad flag", reasons, |workload, _| add_flag(&self.master, workload, "--no-such-flag"))
+        self.break_and_undo("a bad flag", reasons, |workload, _| add_flag(&self.cp, workload, "--no-such-flag"))
     }
 
     fn break_and_undo(
@@ -121,13 +121,13 @@ impl Cluster {
         reasons: [&str; 3],
         breakage: impl Fn(&str, &str) -> Result<()>,
     ) -> Result<()> {
-        let master = &self.master;
-        settled(master)?;
+        let cp = &self.cp;
+        settled(cp)?;
         let proven = self.known_good()?;
         self.counted(&format!("{name}, then rollout undo"), || {
             on_each(breakage)?;
             eventually("kadm status to say why the standbys serve", 2 * MINUTE, || {
-                let report = status(master)?;
+                let report = status(cp)?;
                 let explained = |(index, reason): (usize, &&str)| {
                     let component = &report["components"][index];
                     let said = component["reason"].as_str().unwrap_or_default();
@@ -136,9 +136,9 @@ impl Cluster {
                 ensure!(reasons.iter().enumerate().all(explained), "{report}");
                 Ok(())
             })?;
-            schedules(master)?;
+            schedules(cp)?;
             assert_eq!(self.known_good()?, proven, "a broken spec became the known-good one");
-            on_each(|workload, _| system(master, &format!("rollout undo {workload}")).map(drop))?;
+            on_each(|workload, _| system(cp, &format!("rollout undo {workload}")).map(drop))?;
             self.finish()
         })
     }
@@ -154,15 +154,15 @@ impl Cluster {
 
     fn go_back(&self) -> Result<()> {
         self.run_counted("the rollback", "kadm phase selfhost --undo")?;
-        assert_eq!(self.master.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
-        assert_eq!(system(&self.master, "get ds,deploy -l tier=control-plane -o name")?, "");
+        assert_eq!(self.cp.ok("ls -A /etc/kubernetes/manifests")?, STATIC_MANIFESTS);
+        assert_eq!(system(&self.cp, "get ds,deploy -l tier=control-plane -o name")?, "");
         Ok(())
     }
 
     fn is_left_clean(&self) -> Result<()> {
         eventually("the agent's slice to go", MINUTE, || {
-            self.master.ok("test $(kubectl get endpointslices -o name | wc -l) = 1")
+            self.cp.ok("test $(kubectl get endpointslices -o name | wc -l) = 1")
         })?;
-        schedules(&self.master)
+        schedules(&self.cp)
     }
 }

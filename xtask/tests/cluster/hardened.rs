@@ -7,13 +7,13 @@ use crate::support::*;
 
 const SECRET: &str = "only-in-the-clear-through-the-api";
 
-pub fn check_effects(master: &Node, worker: &Node) -> Result<()> {
-    master.ok(&format!("kubectl create secret generic probe --from-literal=it={SECRET}; kubectl create configmap probe --from-literal=it=plain-probe"))?;
-    master.ok(&format!("grep -rqa plain-probe /var/lib/etcd/member; not grep -rqa -e {SECRET} -e $(printf {SECRET} | base64) /var/lib/etcd /var/log/kubernetes"))?;
-    master.ok("grep '\"verb\":\"create\"' /var/log/kubernetes/audit/audit.log | grep '\"resource\":\"secrets\",\"namespace\":\"default\",\"name\":\"probe\"'")?;
+pub fn check_effects(cp: &Node, worker: &Node) -> Result<()> {
+    cp.ok(&format!("kubectl create secret generic probe --from-literal=it={SECRET}; kubectl create configmap probe --from-literal=it=plain-probe"))?;
+    cp.ok(&format!("grep -rqa plain-probe /var/lib/etcd/member; not grep -rqa -e {SECRET} -e $(printf {SECRET} | base64) /var/lib/etcd /var/log/kubernetes"))?;
+    cp.ok("grep '\"verb\":\"create\"' /var/log/kubernetes/audit/audit.log | grep '\"resource\":\"secrets\",\"namespace\":\"default\",\"name\":\"probe\"'")?;
 
-    master.ok("for part in certificate key; do kubectl config view --raw -o jsonpath={..client-$part-data} | base64 -d; done >admin.pem")?;
-    let code = |arguments: String| master.ok(&format!("curl -sk -o /dev/null -w '%{{http_code}}' {arguments}"));
+    cp.ok("for part in certificate key; do kubectl config view --raw -o jsonpath={..client-$part-data} | base64 -d; done >admin.pem")?;
+    let code = |arguments: String| cp.ok(&format!("curl -sk -o /dev/null -w '%{{http_code}}' {arguments}"));
     for port in [6443, 10257, 10259, 10250] {
         let found = code(format!("--cert admin.pem https://127.0.0.1:{port}/debug/pprof/heap"))?;
         ensure!(["404", "405"].contains(&found.as_str()), "port {port} answers {found}");
@@ -28,20 +28,20 @@ pub fn check_effects(master: &Node, worker: &Node) -> Result<()> {
     }
 
     let run = "run plain --image=lab.test/busybox:1 --dry-run=server";
-    master.ok(&format!(
+    cp.ok(&format!(
         "not kubectl {run} 2>said; grep 'violates PodSecurity \"restricted' said; kubectl -n kube-system {run}"
     ))?;
 
     let logs = format!("kubectl get --raw /api/v1/nodes/{}/proxy/healthz", worker.name());
-    eventually("the API server to trust the kubelet", MINUTE, || master.ok(&logs))?;
+    eventually("the API server to trust the kubelet", MINUTE, || cp.ok(&logs))?;
     worker.ok("sed -i.kept /serverTLSBootstrap/d /var/lib/kubelet/config.yaml; systemctl restart kubelet")?;
     eventually("a self-signed kubelet to be refused", MINUTE, || {
-        master.ok(&format!("{{ {logs} || true; }} 2>&1 | grep x509"))
+        cp.ok(&format!("{{ {logs} || true; }} 2>&1 | grep x509"))
     })?;
     worker.ok(
         "mv /var/lib/kubelet/config.yaml{.kept,}; rm /var/lib/kubelet/pki/kubelet.{crt,key}; systemctl restart kubelet",
     )?;
-    check_modes(&[master, worker])
+    check_modes(&[cp, worker])
 }
 
 fn check_modes(nodes: &[&Node]) -> Result<()> {
@@ -54,8 +54,8 @@ fn check_modes(nodes: &[&Node]) -> Result<()> {
     Ok(())
 }
 
-fn reads_the_secret(master: &Node) -> Result<()> {
-    prints(master, "kubectl get secret probe -o jsonpath={.data.it} | base64 -d", SECRET)
+fn reads_the_secret(cp: &Node) -> Result<()> {
+    prints(cp, "kubectl get secret probe -o jsonpath={.data.it} | base64 -d", SECRET)
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn joins_the_handover_an_upgrade_and_restores_work_under_it() -> Result<()> {
     cp2.ok(recipe("Rebuild on a new machine")?)?;
     reads_the_secret(&cp2)?;
 
-    join_masters(&cp2, &[&cp3])?;
+    join_control_plane(&cp2, &[&cp3])?;
     reads_the_secret(&cp3)?;
     cp3.ok("kubectl wait --for=condition=Ready node/cp2 node/cp3 --timeout=60s; kubectl delete node w1")?;
     schedules(&cp3)?;

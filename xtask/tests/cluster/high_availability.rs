@@ -14,7 +14,7 @@ const FOR_JOINERS: &str = "kubectl -n kube-system get secret clusterinfo -o json
 const READY_REPLICAS: &str = "kubectl -n kube-system get ds,deploy -l tier=control-plane -o json | jq -r '.items[].status | \"\\(.numberReady // .readyReplicas)/\\(.desiredNumberScheduled // .replicas)\"' | xargs";
 
 fn addresses(masters: &[&Node]) -> String {
-    masters.iter().map(|master| format!("{}:6443", master.address())).collect::<Vec<_>>().join(" ")
+    masters.iter().map(|cp| format!("{}:6443", cp.address())).collect::<Vec<_>>().join(" ")
 }
 
 /// Checks that the cluster consists of exactly these control-plane nodes, in etcd, the workloads and every list.
@@ -24,7 +24,7 @@ pub fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
     prints(first, FOR_JOINERS, &addresses(masters))?;
     prints(worker, ON_DISK, &addresses(masters))?;
     let etcd = &status(first)?["etcd"];
-    let names: Vec<_> = masters.iter().map(|master| master.name()).collect();
+    let names: Vec<_> = masters.iter().map(|cp| cp.name()).collect();
     ensure!(names.iter().any(|name| etcd["leader"] == *name), "{etcd}");
     ensure!(etcd["members"] == json!(names) && etcd["toleratedFailures"] == (count - 1) / 2, "{etcd}");
     Ok(())
@@ -37,10 +37,9 @@ fn upstreams(worker: &Node) -> Result<String> {
     )
 }
 
-fn renews_its_lease(master: &Node, worker: &Node) -> Result<()> {
-    let renewed = || {
-        master.ok(&format!("kubectl -n kube-node-lease get lease {} -o jsonpath={{.spec.renewTime}}", worker.name()))
-    };
+fn renews_its_lease(cp: &Node, worker: &Node) -> Result<()> {
+    let renewed =
+        || cp.ok(&format!("kubectl -n kube-node-lease get lease {} -o jsonpath={{.spec.renewTime}}", worker.name()));
     let before = eventually("the lease", MINUTE, renewed)?;
     eventually("the kubelet to renew its lease", MINUTE, || {
         ensure!(renewed()? != before);
@@ -50,13 +49,13 @@ fn renews_its_lease(master: &Node, worker: &Node) -> Result<()> {
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn one_master_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> {
+fn one_control_plane_node_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1, w2] = lab.add_nodes(["cp1", "cp2", "cp3", "w1", "w2"])?;
     cp1.ok(INIT)?;
     join(&cp1, &w1)?;
     let counter = Counter::start_with(&w1, &cp1, PROXY, TIMEOUT)?;
-    counted("two joins at once", counter, TIMEOUT, || timed("the joins", || join_masters(&cp1, &[&cp2, &cp3])))?;
+    counted("two joins at once", counter, TIMEOUT, || timed("the joins", || join_control_plane(&cp1, &[&cp2, &cp3])))?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)?;
     let invitation = cp2.ok("kadm token create --print-join-command")?;
     refuses(&cp2, "kadm init", 3, &["has joined"])?;
@@ -88,29 +87,29 @@ fn one_master_grows_to_three_and_the_first_is_lost_and_replaced() -> Result<()> 
 
     fails(&cp3, "kadm reset phase cleanup-node", 5, &["break etcd's quorum"])?;
     let cp1 = lab.replace(cp1)?;
-    refuses(&cp1, &cp2.ok(INVITE_MASTER)?, 3, &["still has a member, cp1", "kadm node remove cp1"])?;
+    refuses(&cp1, &cp2.ok(INVITE_CONTROL_PLANE)?, 3, &["still has a member, cp1", "kadm node remove cp1"])?;
     cp2.ok("kadm node remove cp1 --dry-run; kubectl get node cp1; kadm node remove cp1")?;
     consists_of(&[&cp2, &cp3], &w1)?;
-    timed("the replacement's join", || join_masters(&cp3, &[&cp1]))?;
+    timed("the replacement's join", || join_control_plane(&cp3, &[&cp1]))?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
+fn three_control_plane_nodes_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
     let masters = [&cp1, &cp2, &cp3];
     cp1.ok(INIT)?;
     join(&cp1, &w1)?;
-    join_masters(&cp1, &[&cp2, &cp3])?;
-    masters.iter().try_for_each(|master| settled(master))?;
+    join_control_plane(&cp1, &[&cp2, &cp3])?;
+    masters.iter().try_for_each(|cp| settled(cp))?;
     let count = || Counter::start_with(&w1, &cp1, PROXY, TIMEOUT);
 
     counted("a rollout", count()?, TIMEOUT, || {
         add_flag(&cp1, API_SERVER, "--profiling=false")?;
         rolled_out(&cp1, API_SERVER)?;
-        masters.iter().try_for_each(|master| handed_back(master))
+        masters.iter().try_for_each(|cp| handed_back(cp))
     })?;
     counted("a broken rollout", count()?, TIMEOUT, || {
         WORKLOADS.iter().try_for_each(|workload| add_flag(&cp1, workload, "--no-such-flag"))?;
@@ -119,14 +118,14 @@ fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
         assert_eq!(cp1.ok(READY_REPLICAS)?, "2/3 2/3 2/3");
         system(&cp1, &format!("rollout undo {}", WORKLOADS.join(" ")))?;
         prints(&cp1, READY_REPLICAS, "3/3 3/3 3/3")?;
-        masters.iter().try_for_each(|master| handed_back(master))
+        masters.iter().try_for_each(|cp| handed_back(cp))
     })?;
 
     // The worker's own control-plane node is cut off while it takes writes. Requests to it fail, but none that was
     // answered is lost.
     let used = upstreams(&w1)?;
-    let cut = masters.into_iter().find(|master| used.contains(&addresses(&[master]))).unwrap_or(&cp1);
-    let rest: Vec<_> = masters.into_iter().filter(|master| master.name() != cut.name()).collect();
+    let cut = masters.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
+    let rest: Vec<_> = masters.into_iter().filter(|cp| cp.name() != cut.name()).collect();
     let counter = Counter::start_with(&w1, rest[0], cut.address(), TIMEOUT)?;
     sleep(Duration::from_secs(2));
     cut.partition()?;
@@ -140,7 +139,7 @@ fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
 
     // A server that hangs still answers TCP, so only the proxy's own check can move the kubelet.
     let used = upstreams(&w1)?;
-    let hung = masters.into_iter().find(|master| used.contains(&addresses(&[master]))).unwrap_or(&cp1);
+    let hung = masters.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
     let server = hung.ok("pgrep -x kube-apiserver")?;
     hung.ok(&format!("kill -STOP {server}"))?;
     let ask = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout=2s get node w1";
@@ -158,7 +157,7 @@ fn three_masters_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
         all.iter().try_for_each(|node| node.power_on())?;
         eventually("the API", 2 * MINUTE, || w1.ok(ask))
     })?;
-    masters.iter().try_for_each(|master| handed_back(master))?;
+    masters.iter().try_for_each(|cp| handed_back(cp))?;
     schedules(&cp1)?;
     consists_of(&masters, &w1)?;
 

@@ -51,7 +51,7 @@ fn a_killed_apply_is_finished_or_taken_back_and_a_second_one_is_refused() -> Res
     first.ok(&format!("grep no-such-flag /etc/kubernetes/manifests/kube-scheduler.yaml; {APPLY}; not grep -r no-such-flag /etc/kubernetes/manifests"))?;
     settled(&first)?;
 
-    join_masters(&first, &[&second])?;
+    join_control_plane(&first, &[&second])?;
     configure(&lab, &first, "scheduler: {extraArgs: [{name: v, value: '1'}]}")?;
     configure(&lab, &second, "controllerManager: {extraArgs: [{name: v, value: '2'}]}")?;
     let running = begun(&first)?;

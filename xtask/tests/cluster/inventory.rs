@@ -21,76 +21,75 @@ fn edit(node: &Node, filter: &str) -> Result<()> {
 }
 
 /// A pod on each node reaches the other's, by its name through the Service, and is seen under its own address.
-fn pods_connect(master: &Node, names: [&str; 2], image: &str) -> Result<()> {
+fn pods_connect(cp: &Node, names: [&str; 2], image: &str) -> Result<()> {
     let serve = r"mkdir /tmp/cgi-bin; cd /tmp/cgi-bin; printf '#!/bin/sh\necho; echo $REMOTE_ADDR' >peer; chmod +x peer; exec httpd -f -p 0.0.0.0:8080 -h /tmp";
     for (index, name) in names.iter().enumerate() {
         let container = json!({"name": "web", "image": image, "command": ["sh", "-c", serve]});
         let spec = json!({"nodeName": name, "tolerations": [{"operator": "Exists"}], "terminationGracePeriodSeconds": 0, "containers": [container]});
         let metadata = json!({"name": format!("web{index}"), "labels": {"web": index.to_string()}});
-        master.write(
+        cp.write(
             "/root/pod.json",
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}).to_string(),
         )?;
-        system(master, "apply -f pod.json")?;
+        system(cp, "apply -f pod.json")?;
     }
-    system(master, "wait --for=condition=Ready pod/web0 pod/web1 --timeout=60s")?;
-    system(master, "expose pod web1 --port 8080")?;
-    let source = system(master, "get pod web0 -o jsonpath={.status.podIP}")?;
-    prints(master, "kubectl -n kube-system exec web0 -- wget -qO- -T 3 http://web1:8080/cgi-bin/peer", &source)?;
+    system(cp, "wait --for=condition=Ready pod/web0 pod/web1 --timeout=60s")?;
+    system(cp, "expose pod web1 --port 8080")?;
+    let source = system(cp, "get pod web0 -o jsonpath={.status.podIP}")?;
+    prints(cp, "kubectl -n kube-system exec web0 -- wget -qO- -T 3 http://web1:8080/cgi-bin/peer", &source)?;
     // The switch has no route to any pod, so its answer arrives only if the node has lent its address.
-    system(master, "exec web1 -- ping -c 1 -W 3 10.77.0.1")?;
-    system(master, "delete pod/web0 pod/web1 service/web1").map(drop)
+    system(cp, "exec web1 -- ping -c 1 -W 3 10.77.0.1")?;
+    system(cp, "delete pod/web0 pod/web1 service/web1").map(drop)
 }
 
 #[test]
 fn nodes_with_no_image_become_a_hardened_cluster_as_planned() -> Result<()> {
     let mut lab = lab!()?;
     lab.serve_registry()?;
-    let [master, worker] = boot(&lab, "two-nodes.yml")?;
-    assert_eq!(master.ok("ctr -n k8s.io images ls -q")?, "");
+    let [cp, worker] = boot(&lab, "two-nodes.yml")?;
+    assert_eq!(cp.ok("ctr -n k8s.io images ls -q")?, "");
 
     refuses(&worker, &format!("kadm init {FILE}"), 3, &["w1 is no control-plane node", "1. On cp1: kadm init"])?;
-    master.ok("jq '.private_registries[0].password = \"wrong-password\"' cluster.yml >wrong.yml")?;
-    let said = refuses(&master, "kadm init --inventory wrong.yml --v 9", 2, &["cannot pull", "401"])?;
+    cp.ok("jq '.private_registries[0].password = \"wrong-password\"' cluster.yml >wrong.yml")?;
+    let said = refuses(&cp, "kadm init --inventory wrong.yml --v 9", 2, &["cannot pull", "401"])?;
     ensure!(!said.contains("wrong-password"));
 
     let flags = "--profile hardened";
-    let mut said = master.ok(&format!("kadm init {FILE} {flags} --v 9 2>&1"))?;
+    let mut said = cp.ok(&format!("kadm init {FILE} {flags} --v 9 2>&1"))?;
     ensure!(said.contains("2. On w1: kadm join --inventory FILE --token STRING"), "{said}");
-    said += &worker.ok(&format!("{} {FILE} --v 9 2>&1", master.ok("kadm token create --print-join-command")?))?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=60s node --all")?;
-    as_planned::check(&master, &master, "cp1", flags)?;
-    as_planned::check(&master, &worker, "w1", flags)?;
-    master.ok("kubectl -n kube-system get configmap inline; kubectl -n included get configmap included")?;
-    assert_eq!(system(&master, "get service kube-dns -o jsonpath={.spec.clusterIP}")?, "10.43.0.53");
-    pods_connect(&master, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
-    hardened::check_effects(&master, &worker)?;
-    security::wider_agent(&master)?;
+    said += &worker.ok(&format!("{} {FILE} --v 9 2>&1", cp.ok("kadm token create --print-join-command")?))?;
+    cp.ok("kubectl wait --for=condition=Ready --timeout=60s node --all")?;
+    as_planned::check(&cp, &cp, "cp1", flags)?;
+    as_planned::check(&cp, &worker, "w1", flags)?;
+    cp.ok("kubectl -n kube-system get configmap inline; kubectl -n included get configmap included")?;
+    assert_eq!(system(&cp, "get service kube-dns -o jsonpath={.spec.clusterIP}")?, "10.43.0.53");
+    pods_connect(&cp, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
+    hardened::check_effects(&cp, &worker)?;
+    security::wider_agent(&cp)?;
 
-    for node in [&master, &worker] {
+    for node in [&cp, &worker] {
         said += &node.ok(&format!("journalctl -o cat; cat /var/lib/kadm/node.json; kadm plan {FILE} -o json"))?;
     }
-    said += &master.ok(&format!("kubectl get configmaps -A -o yaml; kadm apply {FILE} --dry-run"))?;
-    let encoded = master.ok(&format!("printf {}:{} | base64", registry::USER, registry::PASSWORD))?;
+    said += &cp.ok(&format!("kubectl get configmaps -A -o yaml; kadm apply {FILE} --dry-run"))?;
+    let encoded = cp.ok(&format!("printf {}:{} | base64", registry::USER, registry::PASSWORD))?;
     ensure!(!said.contains(registry::PASSWORD) && !said.contains(&encoded), "the password is shown");
 
-    for node in [&master, &worker] {
+    for node in [&cp, &worker] {
         edit(node, r#".services.kubelet.extra_args["max-pods"] = "66" | .nodes[1].labels.zone = "c""#)?;
     }
-    let said =
-        master.ok(&format!("kadm apply {FILE} --yes; kubectl get node w1 -o jsonpath={{.metadata.labels.zone}}"))?;
+    let said = cp.ok(&format!("kadm apply {FILE} --yes; kubectl get node w1 -o jsonpath={{.metadata.labels.zone}}"))?;
     ensure!(said.ends_with("one at a time: w1.\nc"), "{said}");
     worker.ok(&format!("kadm apply {FILE} --yes; pgrep -ax kubelet | grep max-pods=66"))?;
 
     let archive = format!("/releases/{}/images/busybox.tar", lab.version());
     fails(&worker, "kadm config images import cluster.yml", 1, &["ctr"])?;
     worker.ok(&format!("kadm config images import {archive}"))?;
-    master.ok("kubectl cordon cp1")?;
-    schedules(&master)?;
+    cp.ok("kubectl cordon cp1")?;
+    schedules(&cp)?;
 
     worker.ok("kadm reset --force; silent ip route show proto 107; iptables-save | not grep 'comment kadm'; silent ls /etc/cni/net.d")?;
-    master.ok("kubectl delete node w1")?;
-    prints(&master, "ip route show proto 107", "")
+    cp.ok("kubectl delete node w1")?;
+    prints(&cp, "ip route show proto 107", "")
 }
 
 fn members(node: &Node) -> Result<Value> {
@@ -115,7 +114,7 @@ fn split_roles_are_built_changed_and_restored() -> Result<()> {
     cp2.ok("kadm reset --force")?;
     refuses(cp2, &format!("kadm init {FILE}"), 2, &["answers already on cp1"])?;
     e3.ok("iptables -I INPUT -s 10.77.0.12 -p tcp -m multiport --dports 2379,10250 -j DROP")?;
-    let line = format!("{} {FILE}", cp1.ok(INVITE_MASTER)?);
+    let line = format!("{} {FILE}", cp1.ok(INVITE_CONTROL_PLANE)?);
     refuses(cp2, &line, 2, &["w3 at 10.77.0.23:2379", "w3 at 10.77.0.23:10250"])?;
     e3.ok("iptables -D INPUT 1")?;
     refuses(e1, &format!("{} {FILE}", cp1.ok("kadm token create --print-join-command")?), 3, &["is a worker's"])?;
@@ -151,21 +150,19 @@ fn split_roles_are_built_changed_and_restored() -> Result<()> {
 fn a_kubeadm_file_gives_the_registry_and_the_pod_network_too() -> Result<()> {
     let mut lab = lab!()?;
     lab.serve_registry()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    [&master, &worker].iter().try_for_each(|node| node.leave_pod_network_to_kadm())?;
-    master.ok(&format!(
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    [&cp, &worker].iter().try_for_each(|node| node.leave_pod_network_to_kadm())?;
+    cp.ok(&format!(
         "echo 'podNetwork: builtin' >>cluster.yaml; kadm config images pull --config cluster.yaml; {STATIC_INIT}"
     ))?;
-    join(&master, &worker)?;
+    join(&cp, &worker)?;
 
     worker.power_off().and_then(|()| worker.power_on())?;
     prints(&worker, "ip route show proto 107 | wc -l", "1")?;
-    pods_connect(&master, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
+    pods_connect(&cp, ["cp1", "w1"], &format!("{}/busybox:1", registry::ADDRESS))?;
 
-    master.ok(
-        "sed -i 's/^registries: .\\(.*\\)/registries: [{url: other.test, user: a, password: b}, \\1/' cluster.yaml",
-    )?;
-    ensure!(master.ok(recipe("Change the configuration")?)?.contains("one at a time: w1"));
+    cp.ok("sed -i 's/^registries: .\\(.*\\)/registries: [{url: other.test, user: a, password: b}, \\1/' cluster.yaml")?;
+    ensure!(cp.ok(recipe("Change the configuration")?)?.contains("one at a time: w1"));
     worker.ok("kadm apply --yes; grep -q other.test /var/lib/kubelet/config.json").map(drop)
 }
 
@@ -175,35 +172,35 @@ fn an_external_etcd_a_webhook_and_the_api_servers_keys_take_effect() -> Result<(
     let mut lab = lab!()?;
     // With `always_pull_images`, the control plane's own pods need it too.
     lab.serve_registry()?;
-    let [master] = boot(&lab, "api-server.yml")?;
-    master.load_etcd(xtask::OtherEtcd::NewerPatch)?;
-    master.ok(include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh"))?;
-    master.ok("cd /srv/etcd; jq --rawfile ca ca.crt --rawfile cert member.crt --rawfile key member.key \
+    let [cp] = boot(&lab, "api-server.yml")?;
+    cp.load_etcd(xtask::OtherEtcd::NewerPatch)?;
+    cp.ok(include_str!("../../../testdata/kubeadm/clusters/external-etcd.sh"))?;
+    cp.ok("cd /srv/etcd; jq --rawfile ca ca.crt --rawfile cert member.crt --rawfile key member.key \
                '.services.etcd += {ca_cert: $ca, cert: $cert, key: $key}' /root/cluster.yml >edited; mv edited /root/cluster.yml")?;
     let review = r#"{"apiVersion": "authentication.k8s.io/v1beta1", "kind": "TokenReview", "status": {"authenticated": true, "user": {"username": "hooked"}}}"#;
-    master.write(
+    cp.write(
         "/srv/hook/cgi-bin/review",
         format!("#!/bin/sh\nprintf 'Content-Type: application/json\\r\\n\\r\\n'\necho '{review}'\n"),
     )?;
-    master.ok("chmod +x /srv/hook/cgi-bin/review; systemd-run busybox httpd -f -p 127.0.0.1:8088 -h /srv/hook")?;
-    master.ok(&format!("kadm init {FILE}"))?;
+    cp.ok("chmod +x /srv/hook/cgi-bin/review; systemd-run busybox httpd -f -p 127.0.0.1:8088 -h /srv/hook")?;
+    cp.ok(&format!("kadm init {FILE}"))?;
 
     let etcd = "etcdctl --endpoints 10.77.0.11:2379 --cacert /srv/etcd/ca.crt --cert /srv/etcd/member.crt --key /srv/etcd/member.key";
-    master.ok(&format!("kubectl create secret generic probe --from-literal=a=b; {etcd} get /shop/secrets/default/probe | grep -a k8s:enc:secretbox"))?;
-    master.ok(
+    cp.ok(&format!("kubectl create secret generic probe --from-literal=a=b; {etcd} get /shop/secrets/default/probe | grep -a k8s:enc:secretbox"))?;
+    cp.ok(
         "grep -q '\"name\":\"probe\"' /var/log/kube-audit/audit-log.json; test -f /opt/rke/etc/kubernetes/pki/ca.key",
     )?;
-    master.ok("curl -sk -H 'Authorization: Bearer anything' https://127.0.0.1:6443/api/v1/nodes | grep hooked")?;
-    master.ok("kubectl create service nodeport low --tcp 80 --node-port 20001; openssl x509 -in /opt/rke/etc/kubernetes/pki/apiserver.crt -text | grep api.example")?;
-    prints(&master, "kubectl run p --image=a:1 --dry-run=server -o jsonpath={..imagePullPolicy}", "Always")?;
-    master.ok("kubectl get node cp1 -o yaml | grep node.cloudprovider.kubernetes.io/uninitialized; grep -q region /etc/kubernetes/cloud-config")?;
+    cp.ok("curl -sk -H 'Authorization: Bearer anything' https://127.0.0.1:6443/api/v1/nodes | grep hooked")?;
+    cp.ok("kubectl create service nodeport low --tcp 80 --node-port 20001; openssl x509 -in /opt/rke/etc/kubernetes/pki/apiserver.crt -text | grep api.example")?;
+    prints(&cp, "kubectl run p --image=a:1 --dry-run=server -o jsonpath={..imagePullPolicy}", "Always")?;
+    cp.ok("kubectl get node cp1 -o yaml | grep node.cloudprovider.kubernetes.io/uninitialized; grep -q region /etc/kubernetes/cloud-config")?;
 
-    master.ok(r#"jq '.services["kube-api"].secrets_encryption_config.custom_config = {resources: []}' cluster.yml >keyless.yml"#)?;
-    fails(&master, "kadm apply --inventory keyless.yml --yes", 3, &["never replaces a key"])?;
+    cp.ok(r#"jq '.services["kube-api"].secrets_encryption_config.custom_config = {resources: []}' cluster.yml >keyless.yml"#)?;
+    fails(&cp, "kadm apply --inventory keyless.yml --yes", 3, &["never replaces a key"])?;
     edit(
-        &master,
+        &cp,
         r#".services["kube-api"].audit_log.configuration.policy.rules = [{level: "None"}] | .addons = "{apiVersion: v1, kind: ConfigMap, metadata: {name: later}}""#,
     )?;
-    master.ok(&format!("kadm apply {FILE} --yes; kubectl -n kube-system get configmap later"))?;
-    master.ok("kubectl create configmap unseen; not grep -q unseen /var/log/kube-audit/audit-log.json").map(drop)
+    cp.ok(&format!("kadm apply {FILE} --yes; kubectl -n kube-system get configmap later"))?;
+    cp.ok("kubectl create configmap unseen; not grep -q unseen /var/log/kube-audit/audit-log.json").map(drop)
 }

@@ -8,28 +8,27 @@ use xtask::{Node, Version, eventually, lab};
 
 use crate::support::*;
 
-fn invite(master: &Node, flags: &str) -> Result<impl Fn(&str) -> String + use<>> {
-    let invitation: Value = serde_json::from_str(&master.ok(&format!("kadm token create -o json {flags}"))?)?;
+fn invite(cp: &Node, flags: &str) -> Result<impl Fn(&str) -> String + use<>> {
+    let invitation: Value = serde_json::from_str(&cp.ok(&format!("kadm token create -o json {flags}"))?)?;
     Ok(move |field: &str| invitation[field].as_str().or(invitation[field][0].as_str()).unwrap_or_default().to_owned())
 }
 
 #[test]
 fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     let lab = lab!(Version::V1_32)?;
-    let [master, worker, other] = lab.add_nodes(["cp1", "w1", "w2"])?;
+    let [cp, worker, other] = lab.add_nodes(["cp1", "w1", "w2"])?;
     let newer = lab.add_node_with("w3", Version::V1_34)?;
-    master.ok(STATIC_INIT)?;
-    let (good, short, deleted) = (invite(&master, "")?, invite(&master, "--ttl 1s")?, invite(&master, "")?);
+    cp.ok(STATIC_INIT)?;
+    let (good, short, deleted) = (invite(&cp, "")?, invite(&cp, "--ttl 1s")?, invite(&cp, "")?);
     let (command, token, pin) = (good("command"), good("token"), good("caCertHashes"));
     let long = |endpoint: &str, token: &str, pin: &str| {
         format!("kadm join {endpoint} --token '{token}' --discovery-token-ca-cert-hash {pin}")
     };
     let map = "get secret clusterinfo -o jsonpath='{.data.token-map\\.json}' | base64 -d";
-    ensure!(system(&master, map)?.contains(&deleted("token")[7..]));
-    master.ok(&format!("kadm token delete {}", &deleted("token")[..6]))?;
+    ensure!(system(&cp, map)?.contains(&deleted("token")[7..]));
+    cp.ok(&format!("kadm token delete {}", &deleted("token")[..6]))?;
     ensure!(
-        !system(&master, map)?.contains(&deleted("token")[7..])
-            && !master.ok("kadm token list")?.contains(&deleted("token"))
+        !system(&cp, map)?.contains(&deleted("token")[7..]) && !cp.ok("kadm token list")?.contains(&deleted("token"))
     );
     sleep(Duration::from_secs(2));
 
@@ -54,9 +53,9 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     }
     refuses(&newer, &command, 2, &["the kubelet v1.34.3 is newer than the control plane v1.32.3"])?;
 
-    master.ok("iptables -I INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
+    cp.ok("iptables -I INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
     refuses(&worker, &command, 5, &["a firewall blocks the port", "TCP port 6443"])?;
-    master.ok("iptables -D INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
+    cp.ok("iptables -D INPUT -s 10.77.0.21 -p tcp --dport 6443 -j DROP")?;
     worker.ok("systemd-run --unit squatter busybox httpd -f -p 10250")?;
     eventually("the squatter", MINUTE, || worker.ok("ss -ltn | grep :10250"))?;
     refuses(&worker, &command, 2, &["Port-10250", "in use by busybox"])?;
@@ -75,14 +74,14 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
     fails(&worker, &pasted, 4, &["the kubelet exits", "unknown flag: --node-lables", "kubeletExtraArgs"])?;
     worker.write("/root/join.yaml", file("node-labels"))?;
     worker.ok(&pasted)?;
-    assert_eq!(master.ok("kubectl get node -l a=b -o name")?, "node/w1");
+    assert_eq!(cp.ok("kubectl get node -l a=b -o name")?, "node/w1");
 
     // kubeadm's single steps join a node, and take it out again.
     other.ok(&format!(
         "for step in preflight kubelet-start; do {}; done",
         command.replace("kadm join", "kadm join phase $step")
     ))?;
-    master.ok("kubectl get node w2")?;
+    cp.ok("kubectl get node w2")?;
     other.write(
         "/root/reset.yaml",
         "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ResetConfiguration\nunmountFlags: [MNT_DETACH]\n",
@@ -92,38 +91,38 @@ fn a_join_that_cannot_work_names_the_cause_and_changes_nothing() -> Result<()> {
               silent ls -A /var/lib/kubelet; silent ls -A /etc/kubernetes/tmp; kadm config images pull --config cluster.yaml")?;
     let dns = "kubectl -n kube-system get deployment/coredns configmap/coredns -o jsonpath='{.items[0].spec.replicas} {.items[1].data.Corefile}'";
     system(
-        &master,
+        &cp,
         "scale deployment coredns --replicas=1; kubectl -n kube-system patch configmap coredns -p '{\"data\": {\"Corefile\": \"mine\"}}'",
     )?;
-    assert_eq!(master.ok(&format!("kadm init phase addon all >&2; {dns}"))?, "1 mine");
+    assert_eq!(cp.ok(&format!("kadm init phase addon all >&2; {dns}"))?, "1 mine");
 
     // A discovery file's own certificate is enough.
-    other.write("/root/discovery.conf", master.read("/etc/kubernetes/admin.conf")?)?;
+    other.write("/root/discovery.conf", cp.read("/etc/kubernetes/admin.conf")?)?;
     // This join also meets an API that falls silent after discovery: only the kubelet's way to it is blocked.
     other.ok(&format!(
         "rule='OUTPUT -d {PROXY} -j DROP'; iptables -I $rule; (sleep 15; iptables -D $rule) &
          kadm join --discovery-file /root/discovery.conf; grep -q {PROXY} /etc/kubernetes/kubelet.conf"
     ))?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node w1 w2").map(drop)
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node w1 w2").map(drop)
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_cluster_that_refuses_anonymous_requests_is_healthy_and_can_be_joined() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
-    let [master, second, worker, other] = lab.add_nodes(["cp1", "cp2", "w1", "w2"])?;
-    configure(&lab, &master, "apiServer:\n  extraArgs:\n  - {name: anonymous-auth, value: false}")?;
-    master.ok(&format!("{INIT} --discovery-service"))?;
-    system(&master, "wait --for=condition=Ready pod -l tier=control-plane,component --timeout=30s")?;
-    system(&master, "wait --for=condition=Available deployment/kube-discovery --timeout=10s")?;
+    let [cp, second, worker, other] = lab.add_nodes(["cp1", "cp2", "w1", "w2"])?;
+    configure(&lab, &cp, "apiServer:\n  extraArgs:\n  - {name: anonymous-auth, value: false}")?;
+    cp.ok(&format!("{INIT} --discovery-service"))?;
+    system(&cp, "wait --for=condition=Ready pod -l tier=control-plane,component --timeout=30s")?;
+    system(&cp, "wait --for=condition=Available deployment/kube-discovery --timeout=10s")?;
     let powers = "grep -E '^(Uid|CapEff)' /proc/$(pgrep -f 'kadm discovery-servic[e]')/status | cut -f2 | xargs";
-    assert_eq!(master.ok(powers)?, "65534 0000000000000000");
+    assert_eq!(cp.ok(powers)?, "65534 0000000000000000");
 
-    let (invitation, short, deleted) = (invite(&master, "")?, invite(&master, "--ttl 3s")?, invite(&master, "")?);
+    let (invitation, short, deleted) = (invite(&cp, "")?, invite(&cp, "--ttl 3s")?, invite(&cp, "")?);
     let ask = |token: String| {
         format!("curl -s -o answer -w '%{{http_code}}' 10.77.0.11:9898/cluster-info/v1/?token-id={}", &token[..6])
     };
-    master.ok(&format!("kadm token delete {}", deleted("token")))?;
+    cp.ok(&format!("kadm token delete {}", deleted("token")))?;
     prints(&worker, &ask(short("token")), "403")?;
     refuses(&worker, &deleted("command"), 5, &["is unknown to http://10.77.0.11:9898"])?;
     let wrong = format!("{}.0123456789abcdef", &invitation("token")[..6]);
@@ -153,11 +152,11 @@ fn a_cluster_that_refuses_anonymous_requests_is_healthy_and_can_be_joined() -> R
     )?;
     other.write(
         "/root/cluster.conf",
-        master.ok("kubectl -n kube-public get cm cluster-info -o jsonpath={.data.kubeconfig}")?,
+        cp.ok("kubectl -n kube-public get cm cluster-info -o jsonpath={.data.kubeconfig}")?,
     )?;
     other
         .ok(&format!("kadm join --discovery-file /root/cluster.conf --tls-bootstrap-token {}", invitation("token")))?;
-    join_masters(&master, &[&second])?;
+    join_control_plane(&cp, &[&second])?;
     assert_eq!(worker.ok(&ask(invitation("token")).replace(".11:", ".12:"))?, "200");
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node cp2 w1 w2").map(drop)
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node cp2 w1 w2").map(drop)
 }

@@ -19,7 +19,7 @@ mod install;
 mod interrupted;
 mod inventory;
 mod joining;
-mod masters;
+mod members;
 mod operator;
 mod reports;
 mod secrets;

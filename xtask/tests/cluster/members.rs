@@ -6,15 +6,15 @@ use xtask::{Node, eventually, lab};
 
 use crate::support::*;
 
-fn members(master: &Node) -> Result<Value> {
-    let etcd = status(master)?["etcd"].take();
+fn members(cp: &Node) -> Result<Value> {
+    let etcd = status(cp)?["etcd"].take();
     ensure!(etcd["healthy"] == true, "{etcd}");
     Ok(json!([etcd["members"], etcd["learners"]]))
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn each_tool_joins_a_master_and_a_worker_to_the_others_cluster() -> Result<()> {
+fn each_tool_joins_a_control_plane_node_and_a_worker_to_the_others_cluster() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
     [&cp1, &cp2, &cp3].into_iter().try_for_each(Node::prepare_for_kubeadm)?;
@@ -96,7 +96,7 @@ fn a_join_that_fails_or_is_killed_keeps_the_quorum_and_finishes_when_run_again()
     cp1.ok(&format!("kadm token delete {token}"))?;
     prints(&cp1, "kubectl -n kube-system get secrets,roles,rolebindings -o name | grep -c kadm-keys || true", "0")?;
 
-    let line = cp1.ok(INVITE_MASTER)?;
+    let line = cp1.ok(INVITE_CONTROL_PLANE)?;
     let before = fingerprint(&cp2)?;
     let planned = cp2.ok(&format!("{line} --dry-run 2>&1"))?;
     ensure!(planned.contains("etcd learner https://10.77.0.12:2380"), "{planned}");

@@ -40,60 +40,58 @@ webhooks:
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn apply_removes_or_refuses_and_status_sees_a_lost_label_and_a_lost_leader() -> Result<()> {
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
     let apply = recipe("Change the configuration")?;
-    master.write("/root/cluster.yaml", lab.cluster_config() + MORE)?;
-    master.ok(INIT)?;
-    join(&master, &worker)?;
+    cp.write("/root/cluster.yaml", lab.cluster_config() + MORE)?;
+    cp.ok(INIT)?;
+    join(&cp, &worker)?;
     let marks = "kubectl get nodes -o json | jq '[.items[] | .metadata.labels[], .spec.taints[]?.key | select(. == \"mine\")] | length'";
-    prints(&master, marks, "4")?;
+    prints(&cp, marks, "4")?;
     worker.ok("cd /var/lib/kubelet; grep mine.example config.json; jq '.auths[\"own.example\"].auth = \"YTpi\"' config.json >new; mv new config.json")?;
-    settled(&master)?;
-    master.write("/root/cluster.yaml", format!("{}{LESS}selfHost: false\n", lab.cluster_config()))?;
-    refuses(&master, apply, 3, &["selfHost: true cannot become false"])?;
-    configure(&lab, &master, "proxy: {disabled: true}")?;
-    refuses(&master, apply, 3, &["kube-proxy is running"])?;
+    settled(&cp)?;
+    cp.write("/root/cluster.yaml", format!("{}{LESS}selfHost: false\n", lab.cluster_config()))?;
+    refuses(&cp, apply, 3, &["selfHost: true cannot become false"])?;
+    configure(&lab, &cp, "proxy: {disabled: true}")?;
+    refuses(&cp, apply, 3, &["kube-proxy is running"])?;
     let taint = "printf 'apiVersion: kubeadm.k8s.io/v1beta4\\nkind: JoinConfiguration\\ndiscovery: {file: {kubeConfigPath: /x}}\\nnodeRegistration: {taints: [{key: a, effect: NoSchedule}]}' >own.yaml; kadm apply --config own.yaml --yes";
     let said = refuses(&worker, taint, 3, &["may not change its own taints"])?;
-    master.ok(said.split('`').nth(1).unwrap_or("false"))?;
+    cp.ok(said.split('`').nth(1).unwrap_or("false"))?;
     worker.ok(taint)?;
 
-    master.write("/root/cluster.yaml", format!("certificateValidityPeriod: 100h\n{}{LESS}", lab.cluster_config()))?;
-    master.ok(apply)?;
-    let report = master.sh("kadm status -o json | jq -c .problems")?.stdout;
+    cp.write("/root/cluster.yaml", format!("certificateValidityPeriod: 100h\n{}{LESS}", lab.cluster_config()))?;
+    cp.ok(apply)?;
+    let report = cp.sh("kadm status -o json | jq -c .problems")?.stdout;
     assert_eq!(report.trim(), "[\"node w1 still needs `kadm apply`\"]");
     worker.ok("kadm apply --yes")?;
-    assert_eq!(master.ok(marks)?, "0");
-    assert_eq!(master.ok("jq -c .auths /var/lib/kubelet/config.json")?, "{}");
+    assert_eq!(cp.ok(marks)?, "0");
+    assert_eq!(cp.ok("jq -c .auths /var/lib/kubelet/config.json")?, "{}");
     assert_eq!(worker.ok("jq -c '.auths | keys' /var/lib/kubelet/config.json")?, "[\"own.example\"]");
-    master.ok("not openssl x509 -checkend 400000 -in /etc/kubernetes/pki/apiserver.crt")?;
-    fails(&master, "kadm node remove nobody", 3, &["has a node named nobody"])?;
+    cp.ok("not openssl x509 -checkend 400000 -in /etc/kubernetes/pki/apiserver.crt")?;
+    fails(&cp, "kadm node remove nobody", 3, &["has a node named nobody"])?;
 
-    handed_back(&master)?;
-    master.ok("kubectl label node cp1 node-role.kubernetes.io/control-plane-")?;
-    let lost = master.sh("kadm status")?;
+    handed_back(&cp)?;
+    cp.ok("kubectl label node cp1 node-role.kubernetes.io/control-plane-")?;
+    let lost = cp.sh("kadm status")?;
     ensure!(lost.status.code() == Some(7) && lost.stdout.contains("has lost its label"), "{lost}");
-    master.ok("kadm init phase mark-control-plane")?;
-    handed_back(&master)?;
+    cp.ok("kadm init phase mark-control-plane")?;
+    handed_back(&cp)?;
 
-    master.write("/root/webhook.yaml", DEAD_WEBHOOK)?;
-    master.ok("kubectl create -f webhook.yaml")?;
-    master.power_cycle()?;
-    eventually("the cause", MINUTE, || {
-        master.ok("{ kadm status || true; } | grep 'kube-scheduler has had no leader'")
-    })?;
-    master.ok("kubectl delete -f webhook.yaml")?;
-    handed_back(&master)
+    cp.write("/root/webhook.yaml", DEAD_WEBHOOK)?;
+    cp.ok("kubectl create -f webhook.yaml")?;
+    cp.power_cycle()?;
+    eventually("the cause", MINUTE, || cp.ok("{ kadm status || true; } | grep 'kube-scheduler has had no leader'"))?;
+    cp.ok("kubectl delete -f webhook.yaml")?;
+    handed_back(&cp)
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_second_init_keeps_the_first_ones_range_and_name() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    master.ok("for phase in certs kubeconfig manifests kubelet; do kadm phase $phase --config cluster.yaml; done")?;
-    eventually("etcd", MINUTE, || master.ok("test -d /var/lib/etcd/member"))?;
-    fails(&master, &format!("{INIT} --pod-network-cidr 10.50.0.0/16"), 3, &["podSubnet", "cannot become"])?;
-    fails(&master, &format!("{INIT} --node-name other"), 3, &["the name cp1", "cannot become"])?;
-    master.ok(INIT).map(drop)
+    let cp = lab.add_node("cp1")?;
+    cp.ok("for phase in certs kubeconfig manifests kubelet; do kadm phase $phase --config cluster.yaml; done")?;
+    eventually("etcd", MINUTE, || cp.ok("test -d /var/lib/etcd/member"))?;
+    fails(&cp, &format!("{INIT} --pod-network-cidr 10.50.0.0/16"), 3, &["podSubnet", "cannot become"])?;
+    fails(&cp, &format!("{INIT} --node-name other"), 3, &["the name cp1", "cannot become"])?;
+    cp.ok(INIT).map(drop)
 }

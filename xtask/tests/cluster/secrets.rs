@@ -10,14 +10,14 @@ const HOUR: i64 = 3600;
 const YEAR: i64 = 365 * 24 * HOUR;
 
 /// It ends by taking `admin.conf`'s rights away.
-pub fn check(master: &Node, worker: &Node) -> Result<()> {
-    lifetimes(master)?;
-    a_token_is_any_node(master, worker)?;
-    keys(master)?;
-    poses(master, &format!("{PKI}/apiserver"), &format!("{PKI}/ca.crt"), SERVER)?;
-    the_kubelets_keys(master, worker)?;
-    components(master)?;
-    administrators(master)
+pub fn check(cp: &Node, worker: &Node) -> Result<()> {
+    lifetimes(cp)?;
+    a_token_is_any_node(cp, worker)?;
+    keys(cp)?;
+    poses(cp, &format!("{PKI}/apiserver"), &format!("{PKI}/ca.crt"), SERVER)?;
+    the_kubelets_keys(cp, worker)?;
+    components(cp)?;
+    administrators(cp)
 }
 
 /// kubectl's flags for a token.
@@ -42,9 +42,9 @@ fn request(name: &str, subject: &str) -> String {
     format!("openssl req -new -newkey rsa:2048 -nodes -keyout {name}.key -out {name}.csr -subj {subject}")
 }
 
-fn lifetimes(master: &Node) -> Result<()> {
+fn lifetimes(cp: &Node) -> Result<()> {
     let lasts = |print_end: String, seconds: i64| {
-        let left: i64 = master.ok(&format!("echo $(($(date -d \"$({print_end})\" +%s) - $(date +%s)))"))?.parse()?;
+        let left: i64 = cp.ok(&format!("echo $(($(date -d \"$({print_end})\" +%s) - $(date +%s)))"))?.parse()?;
         ensure!((seconds - HOUR / 4..=seconds).contains(&left), "`{print_end}` is {left} s away, not {seconds}");
         Ok(())
     };
@@ -53,7 +53,7 @@ fn lifetimes(master: &Node) -> Result<()> {
         let end = format!("kubectl -n kube-system get secret bootstrap-token-{id} -o jsonpath={{.data.expiration}}");
         lasts(format!("{end} | base64 -d"), hours * HOUR)?;
     }
-    master.ok("kadm init phase upload-certs --upload-certs")?;
+    cp.ok("kadm init phase upload-certs --upload-certs")?;
     let secret = "kubectl -n kube-system get secret";
     let owner = format!("$({secret} kubeadm-certs -o jsonpath={{.metadata.ownerReferences[0].name}})");
     lasts(format!("{secret} {owner} -o jsonpath={{.data.expiration}} | base64 -d"), 2 * HOUR)?;
@@ -82,8 +82,8 @@ fn lifetimes(master: &Node) -> Result<()> {
     Ok(())
 }
 
-fn a_token_is_any_node(master: &Node, worker: &Node) -> Result<()> {
-    let kubectl = format!("kubectl {}", bearer(&master.ok("kadm token create")?));
+fn a_token_is_any_node(cp: &Node, worker: &Node) -> Result<()> {
+    let kubectl = format!("kubectl {}", bearer(&cp.ok("kadm token create")?));
     worker.ok(&format!(
         r#"{}
            jq -n --rawfile pem other.csr '{{
@@ -98,18 +98,16 @@ fn a_token_is_any_node(master: &Node, worker: &Node) -> Result<()> {
     Ok(())
 }
 
-fn keys(master: &Node) -> Result<()> {
+fn keys(cp: &Node) -> Result<()> {
     // Gives the flags with which curl and etcdctl use the new certificate.
     let signed_by = |ca: &str, user: &str| {
         let sign = format!("openssl x509 -req -in any.csr -CA {PKI}/{ca}.crt -CAkey {PKI}/{ca}.key -out any.crt");
-        master
-            .ok(&format!("{}; {sign}", request("any", &format!("/CN={user}"))))
-            .map(|_| "--cert any.crt --key any.key")
+        cp.ok(&format!("{}; {sign}", request("any", &format!("/CN={user}")))).map(|_| "--cert any.crt --key any.key")
     };
     signed_by("ca", "anybody")?;
-    assert_eq!(who(master, &certified("any"))?, "anybody");
+    assert_eq!(who(cp, &certified("any"))?, "anybody");
 
-    let token = master.ok(&format!(
+    let token = cp.ok(&format!(
         r#"encode() {{ basenc --base64url -w0 | tr -d =; }}
            issuer=https://kubernetes.default.svc.cluster.local
            claims=$(kubectl -n kube-system get sa kube-proxy -o json | jq -c --arg it $issuer '{{
@@ -118,24 +116,24 @@ fn keys(master: &Node) -> Result<()> {
            text=$(printf '{{"alg":"RS256"}}' | encode).$(printf %s "$claims" | encode)
            echo $text.$(printf %s $text | openssl dgst -sha256 -sign {PKI}/sa.key | encode)"#
     ))?;
-    assert_eq!(who(master, &bearer(&token))?, "system:serviceaccount:kube-system:kube-proxy");
+    assert_eq!(who(cp, &bearer(&token))?, "system:serviceaccount:kube-system:kube-proxy");
 
-    master.ok("kubectl create secret generic sample --from-literal=word=only-in-a-secret")?;
+    cp.ok("kubectl create secret generic sample --from-literal=word=only-in-a-secret")?;
     let with = |name: &str| format!("--cert {PKI}/{name}.crt --key {PKI}/{name}.key");
     let as_anybody = "-H 'X-Remote-User: anybody' -H 'X-Remote-Group: system:masters'";
     let ask = format!("curl -sfk {as_anybody} {SERVER}/api/v1/namespaces/default/secrets/sample");
-    master.ok(&format!("{ask} {}; not {ask}", with("front-proxy-client")))?;
-    master.ok(&format!("{ask} {}", signed_by("front-proxy-ca", "front-proxy-client")?))?;
+    cp.ok(&format!("{ask} {}; not {ask}", with("front-proxy-client")))?;
+    cp.ok(&format!("{ask} {}", signed_by("front-proxy-ca", "front-proxy-client")?))?;
 
     for key in ETCD_CLIENTS.map(with).into_iter().chain([signed_by("etcd/ca", "anybody")?.into()]) {
         let etcdctl = format!("etcdctl --endpoints https://127.0.0.1:2379 --cacert {PKI}/etcd/ca.crt {key}");
-        assert_eq!(master.ok(&format!("{etcdctl} put /sample written"))?, "OK");
-        master.ok(&format!("{etcdctl} get /registry/secrets/default/sample | grep -ac only-in-a-secret"))?;
+        assert_eq!(cp.ok(&format!("{etcdctl} put /sample written"))?, "OK");
+        cp.ok(&format!("{etcdctl} get /registry/secrets/default/sample | grep -ac only-in-a-secret"))?;
     }
-    master.ok("kadm etcd snapshot secret.db; grep -qa only-in-a-secret secret.db")?;
+    cp.ok("kadm etcd snapshot secret.db; grep -qa only-in-a-secret secret.db")?;
 
     let in_a_pod = "-X POST 'https://127.0.0.1:10250/run/kube-system/etcd-cp1/etcd?cmd=etcd+--version'";
-    let printed = master.ok(&format!("curl -sfk {} {in_a_pod}", with("apiserver-kubelet-client")))?;
+    let printed = cp.ok(&format!("curl -sfk {} {in_a_pod}", with("apiserver-kubelet-client")))?;
     ensure!(printed.contains("etcd Version"), "{printed}");
     Ok(())
 }
@@ -148,7 +146,7 @@ fn poses(node: &Node, pair: &str, trusted: &str, url: &str) -> Result<()> {
     crate::support::prints(node, &format!("{ask} | grep -o s_server | uniq"), "s_server")
 }
 
-fn the_kubelets_keys(master: &Node, worker: &Node) -> Result<()> {
+fn the_kubelets_keys(cp: &Node, worker: &Node) -> Result<()> {
     let pem = "/var/lib/kubelet/pki/kubelet-client-current.pem";
     let credentials = format!("{} --client-certificate {pem} --client-key {pem}", nobody());
     assert_eq!(who(worker, &credentials)?, "system:node:w1");
@@ -156,28 +154,28 @@ fn the_kubelets_keys(master: &Node, worker: &Node) -> Result<()> {
     let refusal = worker.sh(&read)?;
     ensure!(refusal.stderr.contains("Forbidden"), "{refusal}");
     let spec = r#"{"spec": {"nodeName": "w1", "volumes": [{"name": "it", "secret": {"secretName": "sample"}}]}}"#;
-    master.ok(&format!("kubectl run reader --image lab.test/busybox:1 --restart Never --overrides '{spec}'"))?;
+    cp.ok(&format!("kubectl run reader --image lab.test/busybox:1 --restart Never --overrides '{spec}'"))?;
     crate::support::prints(worker, &read, "secret/sample")?;
 
     let pair = "/var/lib/kubelet/pki/kubelet";
     poses(worker, pair, &format!("{pair}.crt"), "https://w1:10250")?;
     worker.ok(&format!("openssl x509 -noout -in {pair}.crt; not openssl verify -CAfile {PKI}/ca.crt {pair}.crt"))?;
-    assert_eq!(master.ok("kubectl get --raw /api/v1/nodes/w1/proxy/healthz")?, "ok");
+    assert_eq!(cp.ok("kubectl get --raw /api/v1/nodes/w1/proxy/healthz")?, "ok");
     Ok(())
 }
 
-fn components(master: &Node) -> Result<()> {
+fn components(cp: &Node) -> Result<()> {
     let kubectl = |name: &str| format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf");
     let (manager, scheduler) = (kubectl("controller-manager"), kubectl("scheduler"));
-    master.ok(&format!("{manager} get secrets -A -o name | grep -x secret/sample"))?;
-    let token = master.ok(&format!("{manager} -n kube-system create token kube-proxy"))?;
-    assert_eq!(who(master, &bearer(&token))?, "system:serviceaccount:kube-system:kube-proxy");
-    master.ok(&format!("{scheduler} get pods -A; {scheduler} auth can-i create pods --subresource binding")).map(drop)
+    cp.ok(&format!("{manager} get secrets -A -o name | grep -x secret/sample"))?;
+    let token = cp.ok(&format!("{manager} -n kube-system create token kube-proxy"))?;
+    assert_eq!(who(cp, &bearer(&token))?, "system:serviceaccount:kube-system:kube-proxy");
+    cp.ok(&format!("{scheduler} get pods -A; {scheduler} auth can-i create pods --subresource binding")).map(drop)
 }
 
-fn administrators(master: &Node) -> Result<()> {
+fn administrators(cp: &Node) -> Result<()> {
     let can = |name: &str| format!("kubectl --kubeconfig /etc/kubernetes/{name}.conf auth can-i '*' '*'");
-    master.ok(&format!("{}; kubectl delete clusterrolebinding kubeadm:cluster-admins", can("admin")))?;
-    crate::support::prints(master, &format!("{} || true", can("admin")), "no")?;
-    master.ok(&can("super-admin")).map(drop)
+    cp.ok(&format!("{}; kubectl delete clusterrolebinding kubeadm:cluster-admins", can("admin")))?;
+    crate::support::prints(cp, &format!("{} || true", can("admin")), "no")?;
+    cp.ok(&can("super-admin")).map(drop)
 }

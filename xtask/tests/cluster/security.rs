@@ -19,50 +19,50 @@ fn table(heading: &str) -> Vec<Vec<&'static str>> {
 #[test]
 fn each_identity_port_and_key_is_as_the_docs_say() -> Result<()> {
     let lab = lab!()?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    [&master, &worker].into_iter().try_for_each(Node::leave_pod_network_to_kadm)?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    [&cp, &worker].into_iter().try_for_each(Node::leave_pod_network_to_kadm)?;
     // Debian's etcd, from which the lab makes its image, has left this folder.
-    master.ok(&format!("rmdir /var/lib/etcd; {INIT} --discovery-service --pod-network builtin"))?;
-    join(&master, &worker)?;
-    identities(&master, &worker)?;
-    [&master, &worker].into_iter().try_for_each(|node| ports(node).and_then(|()| files(node)))?;
-    guards(&master, &worker)?;
+    cp.ok(&format!("rmdir /var/lib/etcd; {INIT} --discovery-service --pod-network builtin"))?;
+    join(&cp, &worker)?;
+    identities(&cp, &worker)?;
+    [&cp, &worker].into_iter().try_for_each(|node| ports(node).and_then(|()| files(node)))?;
+    guards(&cp, &worker)?;
     the_agent_follows_only_roots_binary(&worker)?;
-    no_local_user_can_start_a_standby(&master)?;
-    crate::secrets::check(&master, &worker)
+    no_local_user_can_start_a_standby(&cp)?;
+    crate::secrets::check(&cp, &worker)
 }
 
-fn identities(master: &Node, worker: &Node) -> Result<()> {
-    let for_worker = master.ok("kadm token create")?;
-    let for_master = master.ok("kadm token create --control-plane -o json | jq -r .token")?;
-    let for_service = master.ok("kubectl -n kube-system create token kube-discovery")?;
+fn identities(cp: &Node, worker: &Node) -> Result<()> {
+    let for_worker = cp.ok("kadm token create")?;
+    let for_control_plane = cp.ok("kadm token create --control-plane -o json | jq -r .token")?;
+    let for_service = cp.ok("kubectl -n kube-system create token kube-discovery")?;
 
     let rows = table("Identities");
     assert_eq!(rows.len(), 7);
     for row in rows {
         let (node, credentials) = match row[0] {
             // An anonymous user may not ask what it may do.
-            "Anonymous" => (master, String::new()),
+            "Anonymous" => (cp, String::new()),
             "A worker's token" => (worker, bearer(&for_worker)),
-            "A control-plane node's token" => (worker, bearer(&for_master)),
+            "A control-plane node's token" => (worker, bearer(&for_control_plane)),
             "A worker's kubelet and agent" => (worker, "--kubeconfig /etc/kubernetes/kubelet.conf".into()),
-            "A control-plane node's agent" => (master, AGENT.into()),
+            "A control-plane node's agent" => (cp, AGENT.into()),
             // It takes another cluster: see `wider_agent`.
             WIDER_AGENT => continue,
             "The discovery service" => (worker, bearer(&for_service)),
             other => anyhow::bail!("the test has no credentials for {other}"),
         };
-        rights(node, &credentials, &row, &for_master[..6])?;
+        rights(node, &credentials, &row, &for_control_plane[..6])?;
     }
     // The node authorizer knows of no pod on this node.
     let ask = "kubectl --as system:node:new --as-group system:nodes -n kube-system auth can-i list";
     let answers = format!("for name in kube-proxy kube-root-ca.crt coredns; do {ask} cm/$name | cut -c1 || true; done");
-    assert_eq!(master.ok(&answers)?, "y\ny\nn");
+    assert_eq!(cp.ok(&answers)?, "y\ny\nn");
     Ok(())
 }
 
 /// Checks the agent of a hardened control-plane node that was made from an inventory.
-pub fn wider_agent(master: &Node) -> Result<()> {
+pub fn wider_agent(cp: &Node) -> Result<()> {
     let row = table("Identities").into_iter().find(|row| row[0] == WIDER_AGENT).context("the docs lack the row")?;
     // `kubectl auth can-i` cannot ask about a signer.
     for signer in ["kubelet-serving", "kube-apiserver-client", "kube-apiserver-client-kubelet"] {
@@ -71,9 +71,9 @@ pub fn wider_agent(master: &Node) -> Result<()> {
         let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": asked}});
         let ask =
             format!("echo '{review}' | kubectl {AGENT} create --validate=false -f - -o json | jq .status.allowed");
-        assert_eq!(master.ok(&ask)?, (signer == "kubelet-serving").to_string(), "{signer}");
+        assert_eq!(cp.ok(&ask)?, (signer == "kubelet-serving").to_string(), "{signer}");
     }
-    rights(master, AGENT, &row, "")
+    rights(cp, AGENT, &row, "")
 }
 
 /// Asks each question in a row of the table of identities.
@@ -142,20 +142,19 @@ fn the_agent_follows_only_roots_binary(node: &Node) -> Result<()> {
     prints(node, "tail -c 3 /var/lib/kadm/bin/kadm", "new")
 }
 
-fn no_local_user_can_start_a_standby(master: &Node) -> Result<()> {
+fn no_local_user_can_start_a_standby(cp: &Node) -> Result<()> {
     let ask = "curl -s -o /dev/null -w '%{http_code}' --max-time 60 127.0.0.1:6445/prestop/kube-scheduler";
-    assert_eq!(master.ok(&format!("setpriv --reuid nobody {ask}; {ask}"))?, "403403");
-    handed_back(master)
+    assert_eq!(cp.ok(&format!("setpriv --reuid nobody {ask}; {ask}"))?, "403403");
+    handed_back(cp)
 }
 
-fn guards(master: &Node, worker: &Node) -> Result<()> {
+fn guards(cp: &Node, worker: &Node) -> Result<()> {
     let code = |url: &str| worker.sh(&format!("curl -sk -o /dev/null -w '%{{http_code}}' {url}")).map(|it| it.stdout);
     assert_eq!(code("https://10.77.0.11:10250/pods")?, "401");
     assert_eq!(code("http://10.77.0.11:9898/cluster-info/v1/?token-id=abcdef")?, "403");
     for port in [2379, 2380] {
         let ask = format!("curl -sk --http1.1 https://10.77.0.11:{port}/version");
-        master
-            .ok(&format!("{ask} --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key"))?;
+        cp.ok(&format!("{ask} --cert /etc/kubernetes/pki/etcd/peer.crt --key /etc/kubernetes/pki/etcd/peer.key"))?;
         worker.ok(&format!("not {ask}; not {ask} --cert /var/lib/kubelet/pki/kubelet-client-current.pem"))?;
     }
 
@@ -165,7 +164,7 @@ fn guards(master: &Node, worker: &Node) -> Result<()> {
     ensure!(refusal.stderr.contains("is not allowed to modify labels"), "{refusal}");
 
     // The same search finds the CA's certificate, which is no secret.
-    let found = master.ok("kadm etcd snapshot all.db >/dev/null; cd /etc/kubernetes/pki
+    let found = cp.ok("kadm etcd snapshot all.db >/dev/null; cd /etc/kubernetes/pki
          for file in ca.crt *.key etcd/*.key; do
            if grep -qF -- \"$(sed -n 9p $file)\" /root/all.db; then echo $file; fi
          done")?;

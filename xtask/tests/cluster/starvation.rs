@@ -27,9 +27,9 @@ fn starved(node: &Node, command: &str) -> Result<u32> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn kubeadm_survives_it() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    master.prepare_for_kubeadm()?;
-    starved(&master, "kubeadm init --config cluster.yaml --ignore-preflight-errors all").map(drop)
+    let cp = lab.add_node("cp1")?;
+    cp.prepare_for_kubeadm()?;
+    starved(&cp, "kubeadm init --config cluster.yaml --ignore-preflight-errors all").map(drop)
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn static_pods_get_no_second_api_server() -> Result<()> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn the_pivot_ends() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    starved(&master, INIT)?;
-    handed_back(&master)
+    let cp = lab.add_node("cp1")?;
+    starved(&cp, INIT)?;
+    handed_back(&cp)
 }

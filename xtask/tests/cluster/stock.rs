@@ -22,37 +22,37 @@ pub fn join_line(printed: &str) -> Result<&str> {
 }
 
 /// Runs the README's `init`, with only the lab's images and what protects the shared kernel, and gives the join line.
-pub fn init_as_the_readme_says(lab: &xtask::Lab, master: &Node, before: &str) -> Result<String> {
-    master.leave_pod_network_to_kadm()?;
-    master.write("/root/lab.yaml", lab.least_config())?;
-    Ok(join_line(&master.ok(&format!("{before}\n{} --config lab.yaml", readme("kadm init")?))?)?.into())
+pub fn init_as_the_readme_says(lab: &xtask::Lab, cp: &Node, before: &str) -> Result<String> {
+    cp.leave_pod_network_to_kadm()?;
+    cp.write("/root/lab.yaml", lab.least_config())?;
+    Ok(join_line(&cp.ok(&format!("{before}\n{} --config lab.yaml", readme("kadm init")?))?)?.into())
 }
 
 /// Serves each node's name from a pod on it, behind a Service of that name.
-pub fn serve_from(master: &Node, nodes: &[&Node]) -> Result<()> {
+pub fn serve_from(cp: &Node, nodes: &[&Node]) -> Result<()> {
     for name in nodes.iter().map(|node| node.name()) {
         let placement = format!(r#"{{"spec": {{"nodeName": "{name}", "terminationGracePeriodSeconds": 0}}}}"#);
         let run = |pod: &str, script: &str| {
             let command = format!(
                 "kubectl run {pod} --image=lab.test/busybox:1 --overrides='{placement}' --command -- sh -c '{script}'"
             );
-            eventually("the default account", MINUTE, || master.ok(&command))
+            eventually("the default account", MINUTE, || cp.ok(&command))
         };
         run(&format!("on-{name}"), &format!("echo {name} >/tmp/index.html; httpd -f -p 8080 -h /tmp"))?;
         run(&format!("client-{name}"), "sleep 9999")?;
-        master.ok(&format!("kubectl expose pod on-{name} --port 80 --target-port 8080"))?;
+        cp.ok(&format!("kubectl expose pod on-{name} --port 80 --target-port 8080"))?;
     }
     Ok(())
 }
 
 /// Waits until a pod on `from` has reached the Service of each node by its name.
-pub fn reaches(master: &Node, from: &Node, nodes: &[&Node]) -> Result<()> {
+pub fn reaches(cp: &Node, from: &Node, nodes: &[&Node]) -> Result<()> {
     for name in nodes.iter().map(|node| node.name()) {
         let fetch = format!(
             "kubectl exec client-{} -- wget -q -T 5 -O - http://on-{name}.default.svc.cluster.local",
             from.name()
         );
-        assert_eq!(eventually(&format!("{} to reach on-{name}", from.name()), 5 * MINUTE, || master.ok(&fetch))?, name);
+        assert_eq!(eventually(&format!("{} to reach on-{name}", from.name()), 5 * MINUTE, || cp.ok(&fetch))?, name);
     }
     Ok(())
 }
@@ -71,38 +71,38 @@ pub fn traces(node: &Node) -> Result<String> {
 #[test]
 fn the_readmes_lines_give_a_working_cluster() -> Result<()> {
     let lab = lab!()?;
-    let (master, worker) = (lab.add_machine("cp1", CONTAINERD_2)?, lab.add_node("w1")?);
-    let nodes = [&master, &worker];
+    let (cp, worker) = (lab.add_machine("cp1", CONTAINERD_2)?, lab.add_node("w1")?);
+    let nodes = [&cp, &worker];
     worker.leave_pod_network_to_kadm()?;
     // Kubernetes' package has the plugins there, and a hardening guide has this setting.
     worker.ok("mkdir -p /opt/cni/bin; mv /usr/lib/cni/* /opt/cni/bin/
                echo 'net.ipv4.ip_forward = 0' >/etc/sysctl.d/99-sysctl.conf
                mkdir /etc/sysconfig; echo 'KUBELET_EXTRA_ARGS=--max-pods=66' >/etc/sysconfig/kubelet")?;
-    master.ok("echo 'KUBELET_EXTRA_ARGS=--max-pods=55' >/etc/default/kubelet")?;
-    master.leave_pod_network_to_kadm()?;
-    let before = [traces(&master)?, traces(&worker)?];
+    cp.ok("echo 'KUBELET_EXTRA_ARGS=--max-pods=55' >/etc/default/kubelet")?;
+    cp.leave_pod_network_to_kadm()?;
+    let before = [traces(&cp)?, traces(&worker)?];
     ensure!(before.iter().all(|it| it.contains("ip_forward = 0") && it.contains("UnitFileState=disabled")));
     // Upstream's manual has this step, after which the kubelet runs with no flag.
     worker.ok("systemctl enable --now kubelet")?;
     eventually("the bare kubelet", MINUTE, || worker.ok("ss -Hltn | grep :10250"))?;
 
-    let join = init_as_the_readme_says(&lab, &master, "umask 077")?;
+    let join = init_as_the_readme_says(&lab, &cp, "umask 077")?;
     worker.ok(&format!("umask 027; {join}"))?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node/cp1 node/w1")?;
-    assert_eq!(master.ok("kubectl get nodes -o jsonpath='{..capacity.pods}'")?, "55 66");
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node/cp1 node/w1")?;
+    assert_eq!(cp.ok("kubectl get nodes -o jsonpath='{..capacity.pods}'")?, "55 66");
     let folders = "stat -c %a /etc/kubernetes /etc/kubernetes/pki /usr/local/libexec/kadm /etc/systemd/system/kubelet.service.d | uniq";
-    assert_eq!([master.ok(folders)?, worker.ok(folders)?], ["755", "755"]);
+    assert_eq!([cp.ok(folders)?, worker.ok(folders)?], ["755", "755"]);
     assert_eq!(
-        master.ok("readlink /proc/$(systemctl show --value -p MainPID kadm-agent)/exe")?,
+        cp.ok("readlink /proc/$(systemctl show --value -p MainPID kadm-agent)/exe")?,
         "/usr/local/libexec/kadm/kadm"
     );
-    serve_from(&master, &nodes)?;
-    nodes.iter().try_for_each(|node| reaches(&master, node, &nodes))?;
-    settled(&master)?;
-    master.ok(&format!("unset KUBECONFIG; {}\n{}", readme("export")?, readme("kadm status")?))?;
+    serve_from(&cp, &nodes)?;
+    nodes.iter().try_for_each(|node| reaches(&cp, node, &nodes))?;
+    settled(&cp)?;
+    cp.ok(&format!("unset KUBECONFIG; {}\n{}", readme("export")?, readme("kadm status")?))?;
 
     worker.power_off().and_then(|()| worker.power_on())?;
-    reaches(&master, &worker, &nodes)?;
+    reaches(&cp, &worker, &nodes)?;
 
     for (node, before) in nodes.into_iter().zip(before).rev() {
         node.ok("kadm reset --force")?;
@@ -117,10 +117,10 @@ fn what_kadm_cannot_prepare_is_named_before_any_change() -> Result<()> {
     let node = lab.add_machine("cp1", CONTAINERD_2)?;
     node.leave_pod_network_to_kadm()?;
     let (init, before) = (format!("{INIT} --pod-network builtin"), traces(&node)?);
-    let with = |spoil: &str, mend: &str, words: &[&str]| {
+    let with = |spoil: &str, repair: &str, words: &[&str]| {
         node.ok(spoil)?;
         refuses(&node, &init, 2, words)?;
-        node.ok(mend).map(drop)
+        node.ok(repair).map(drop)
     };
     let own = "/etc/systemd/system/kubelet.service.d";
     with(
@@ -164,18 +164,18 @@ fn what_kadm_cannot_prepare_is_named_before_any_change() -> Result<()> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_watch_whose_connection_dies_silently_resumes() -> Result<()> {
     let lab = lab!()?;
-    let [master, first, second] = lab.add_nodes(["cp1", "w1", "w2"])?;
-    [&master, &first, &second].into_iter().try_for_each(Node::leave_pod_network_to_kadm)?;
+    let [cp, first, second] = lab.add_nodes(["cp1", "w1", "w2"])?;
+    [&cp, &first, &second].into_iter().try_for_each(Node::leave_pod_network_to_kadm)?;
     // With a shared endpoint the agent watches the API server itself, and not through its own proxy.
-    master.ok(&format!("{STATIC_INIT} --pod-network builtin --control-plane-endpoint 10.77.0.11"))?;
-    join(&master, &first)?;
+    cp.ok(&format!("{STATIC_INIT} --pod-network builtin --control-plane-endpoint 10.77.0.11"))?;
+    join(&cp, &first)?;
     let ports = first
         .ok("ss -Htnp state established dport = 6443 | awk '/kadm/ {sub(/.*:/, \"\", $3); print $3}' | paste -sd,")?;
     first.ok(&format!(
         "nft add table ip lab; nft add chain ip lab in '{{ type filter hook input priority 0; }}'
          nft add rule ip lab in tcp dport '{{ {ports} }}' counter drop"
     ))?;
-    join(&master, &second)?;
+    join(&cp, &second)?;
     let route = "ip route show proto 107 | awk '/10.77.0.22/ {print $3}'";
     assert_eq!(first.ok(route)?, "");
     timed("the route after a silent loss", || prints(&first, route, "10.77.0.22"))
@@ -185,22 +185,22 @@ fn a_watch_whose_connection_dies_silently_resumes() -> Result<()> {
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn an_agent_that_was_installed_under_var_lib_moves() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    master.ok(&format!("umask 077; {INIT} --discovery-service; kubectl -n kube-system rollout status deployment/kube-discovery --timeout=60s"))?;
-    master.ok("systemctl stop kadm-agent; rm /var/lib/kadm/bin; cp -r /usr/local/libexec/kadm /var/lib/kadm/bin
+    let cp = lab.add_node("cp1")?;
+    cp.ok(&format!("umask 077; {INIT} --discovery-service; kubectl -n kube-system rollout status deployment/kube-discovery --timeout=60s"))?;
+    cp.ok("systemctl stop kadm-agent; rm /var/lib/kadm/bin; cp -r /usr/local/libexec/kadm /var/lib/kadm/bin
                rm -r /usr/local/libexec/kadm /etc/systemd/system/kubelet.service.d/10-kadm.conf
                sed -i s,/usr/local/libexec/kadm,/var/lib/kadm/bin, /etc/systemd/system/kadm-agent.service")?;
-    master.prepare_for_kubeadm()?;
-    master.ok("systemctl daemon-reload; systemctl start kadm-agent")?;
-    eventually("the drop-in", MINUTE, || master.ok("systemctl show -p DropInPaths kubelet | grep 10-kadm.conf"))?;
-    settled(&master)?;
+    cp.prepare_for_kubeadm()?;
+    cp.ok("systemctl daemon-reload; systemctl start kadm-agent")?;
+    eventually("the drop-in", MINUTE, || cp.ok("systemctl show -p DropInPaths kubelet | grep 10-kadm.conf"))?;
+    settled(&cp)?;
 
-    master.ok("/var/lib/kadm/bin/kadm init; test -L /var/lib/kadm/bin; test $(readlink /var/lib/kadm/source) = /usr/local/bin/kadm")?;
+    cp.ok("/var/lib/kadm/bin/kadm init; test -L /var/lib/kadm/bin; test $(readlink /var/lib/kadm/source) = /usr/local/bin/kadm")?;
     prints(
-        &master,
+        &cp,
         "pgrep -x kadm | xargs -I{} stat -L -c %i /proc/{}/exe | uniq -c | xargs",
-        &format!("2 {}", master.ok("stat -c %i /usr/local/libexec/kadm/kadm")?),
+        &format!("2 {}", cp.ok("stat -c %i /usr/local/libexec/kadm/kadm")?),
     )?;
-    master.power_cycle()?;
-    schedules(&master)
+    cp.power_cycle()?;
+    schedules(&cp)
 }

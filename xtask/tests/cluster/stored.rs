@@ -14,16 +14,16 @@ fn each_kept_backup_rebuilds_its_cluster() -> Result<()> {
     for entry in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../testdata/stored"))? {
         let Ok(backup) = fs::read(entry?.path().join("backup.tar")) else { continue };
         let lab = lab!()?;
-        let master = lab.add_node("cp1")?;
-        master.leave_pod_network_to_kadm()?;
-        master.write("/root/backup.tar", backup)?;
-        master.ok(recipe("Rebuild on a new machine")?)?;
-        master.ok("kubectl get configmap kept; kubectl delete node w1 --ignore-not-found")?;
-        schedules(&master)?;
+        let cp = lab.add_node("cp1")?;
+        cp.leave_pod_network_to_kadm()?;
+        cp.write("/root/backup.tar", backup)?;
+        cp.ok(recipe("Rebuild on a new machine")?)?;
+        cp.ok("kubectl get configmap kept; kubectl delete node w1 --ignore-not-found")?;
+        schedules(&cp)?;
         if lab.proxy_mode() == ProxyMode::Nftables {
-            switch_to_nftables(&master)?;
+            switch_to_nftables(&cp)?;
         }
-        prints(&master, "curl -sfk --max-time 2 https://10.96.0.1/readyz", "ok")?;
+        prints(&cp, "curl -sfk --max-time 2 https://10.96.0.1/readyz", "ok")?;
         count += 1;
     }
     ensure!(count > 0, "no backup was found");
@@ -35,23 +35,23 @@ fn each_kept_backup_rebuilds_its_cluster() -> Result<()> {
 fn a_cluster_of_the_last_release_works_on_under_this_kadm() -> Result<()> {
     let released = fs::read(Workspace::read()?.last_release()?.build_kadm()?)?;
     let lab = lab!()?;
-    let [master, worker, late] = lab.add_nodes(["cp1", "w1", "w2"])?;
-    for node in [&master, &worker] {
+    let [cp, worker, late] = lab.add_nodes(["cp1", "w1", "w2"])?;
+    for node in [&cp, &worker] {
         node.prepare_for_kubeadm()?;
         node.write("/root/released", &released)?;
         node.ok("cp /usr/local/bin/kadm .; install -m 755 released /usr/local/bin/kadm")?;
     }
-    master.ok(INIT)?;
-    join(&master, &worker)?;
-    let line = master.ok(
+    cp.ok(INIT)?;
+    join(&cp, &worker)?;
+    let line = cp.ok(
         "kubectl create configmap kept >&2; kadm etcd snapshot backup.db >&2; kadm token create --print-join-command",
     )?;
-    settled(&master)?;
+    settled(&cp)?;
 
-    let processes = || [&master, &worker].map(|node| node.ok("pgrep -l '^(kube|etcd$|coredns$)'").ok());
+    let processes = || [&cp, &worker].map(|node| node.ok("pgrep -l '^(kube|etcd$|coredns$)'").ok());
     let before = processes();
-    unnoticed("the new binary, and the changelog's step", &master, &worker, || {
-        for node in [&master, &worker] {
+    unnoticed("the new binary, and the changelog's step", &cp, &worker, || {
+        for node in [&cp, &worker] {
             node.ok(recipe("Upgrade kadm")?)?;
             prints(node, "cmp kadm /proc/$(systemctl show -P MainPID kadm-agent)/exe; echo new", "new")?;
             node.ok("kadm apply --yes")?;
@@ -59,21 +59,21 @@ fn a_cluster_of_the_last_release_works_on_under_this_kadm() -> Result<()> {
         Ok(())
     })?;
     assert_eq!(processes(), before);
-    settled(&master)?;
+    settled(&cp)?;
 
     late.ok(&line)?;
-    master.ok(&format!(
+    cp.ok(&format!(
         "kubectl get node w2; kubectl delete configmap kept\n{}\nkubectl get configmap kept",
         recipe("Restore")?
     ))?;
-    schedules(&master)
+    schedules(&cp)
 }
 
 /// The kept clusters have kube-proxy's default mode, which the lab's image must refuse to run here.
-fn switch_to_nftables(master: &Node) -> Result<()> {
+fn switch_to_nftables(cp: &Node) -> Result<()> {
     let refusal = "iptables is not available";
-    prints(master, &format!("grep -rho '{refusal}' /var/log/pods/kube-system_kube-proxy-* | sort -u"), refusal)?;
-    master.ok(r#"kubectl() { command kubectl -n kube-system "$@"; }
+    prints(cp, &format!("grep -rho '{refusal}' /var/log/pods/kube-system_kube-proxy-* | sort -u"), refusal)?;
+    cp.ok(r#"kubectl() { command kubectl -n kube-system "$@"; }
         kubectl get configmap kube-proxy -o json | jq '.data["config.conf"] += "mode: nftables\n"' | kubectl replace -f -
         kubectl delete pod -l k8s-app=kube-proxy --wait=false"#).map(drop)
 }

@@ -29,17 +29,17 @@ pub fn configure(lab: &Lab, node: &Node, fields: &str) -> Result<()> {
     node.write("/root/cluster.yaml", format!("{fields}\n{}", lab.cluster_config()))
 }
 
-pub fn join(master: &Node, worker: &Node) -> Result<()> {
-    worker.ok(&master.ok("kadm token create --print-join-command")?)?;
-    master.ok("kubectl wait --for=condition=Ready --timeout=120s node --all").map(drop)
+pub fn join(cp: &Node, worker: &Node) -> Result<()> {
+    worker.ok(&cp.ok("kadm token create --print-join-command")?)?;
+    cp.ok("kubectl wait --for=condition=Ready --timeout=120s node --all").map(drop)
 }
 
-pub const INVITE_MASTER: &str = "kadm token create --control-plane --print-join-command";
+pub const INVITE_CONTROL_PLANE: &str = "kadm token create --control-plane --print-join-command";
 
 /// Joins control-plane nodes at the same moment.
-pub fn join_masters(master: &Node, newcomers: &[&Node]) -> Result<()> {
-    let line = master.ok(INVITE_MASTER)?;
-    let joins = newcomers.iter().map(|node| node.spawn(&line)).collect::<Result<Vec<_>>>()?;
+pub fn join_control_plane(cp: &Node, joining: &[&Node]) -> Result<()> {
+    let line = cp.ok(INVITE_CONTROL_PLANE)?;
+    let joins = joining.iter().map(|node| node.spawn(&line)).collect::<Result<Vec<_>>>()?;
     joins.into_iter().try_for_each(|join| join.succeed().map(drop))
 }
 
@@ -57,9 +57,9 @@ pub fn block(manual: &'static str, heading: &str) -> Result<&'static str> {
 }
 
 /// Runs `event` under a counter whose requests may wait for an etcd member that restarts, but may not fail.
-pub fn waited_out(name: &str, master: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
-    let patience = Duration::from_secs(30);
-    counted(name, Counter::start_with(worker, master, master.address(), patience)?, patience, event)
+pub fn waited_out(name: &str, cp: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    let timeout = Duration::from_secs(30);
+    counted(name, Counter::start_with(worker, cp, cp.address(), timeout)?, timeout, event)
 }
 
 /// Waits until a script prints exactly `wanted`.
@@ -79,19 +79,19 @@ pub fn timed<T>(name: &str, event: impl FnOnce() -> Result<T>) -> Result<T> {
     Ok(result)
 }
 
-pub fn system(master: &Node, arguments: &str) -> Result<String> {
-    master.ok(&format!("kubectl -n kube-system --request-timeout=30s {arguments}"))
+pub fn system(cp: &Node, arguments: &str) -> Result<String> {
+    cp.ok(&format!("kubectl -n kube-system --request-timeout=30s {arguments}"))
 }
 
-pub fn add_flag(master: &Node, workload: &str, flag: &str) -> Result<()> {
+pub fn add_flag(cp: &Node, workload: &str, flag: &str) -> Result<()> {
     let patch =
         format!(r#"[{{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "{flag}"}}]"#);
-    system(master, &format!("patch {workload} --type=json -p '{patch}'")).map(drop)
+    system(cp, &format!("patch {workload} --type=json -p '{patch}'")).map(drop)
 }
 
-pub fn rolled_out(master: &Node, workload: &str) -> Result<()> {
+pub fn rolled_out(cp: &Node, workload: &str) -> Result<()> {
     eventually("the rollout", 3 * MINUTE, || {
-        master.ok(&format!("kubectl -n kube-system rollout status --timeout=20s {workload}"))
+        cp.ok(&format!("kubectl -n kube-system rollout status --timeout=20s {workload}"))
     })
     .map(drop)
 }
@@ -104,35 +104,35 @@ pub fn status(node: &Node) -> Result<Value> {
 }
 
 /// Waits until `kadm status` has `field` at `wanted` for each of the three components, and gives that report.
-pub fn components_have(master: &Node, field: &str, wanted: [Value; 3]) -> Result<Value> {
+pub fn components_have(cp: &Node, field: &str, wanted: [Value; 3]) -> Result<Value> {
     eventually(&format!("{field} to be {wanted:?}"), 2 * MINUTE, || {
-        let report = status(master)?;
+        let report = status(cp)?;
         let found = [0, 1, 2].map(|index| report["components"][index][field].clone());
         ensure!(report["agent"] == "running" && found == wanted, "{report}");
         Ok(report)
     })
 }
 
-pub fn served_by(master: &Node, servers: [&str; 3]) -> Result<Value> {
-    components_have(master, "serving", servers.map(Value::from))
+pub fn served_by(cp: &Node, servers: [&str; 3]) -> Result<Value> {
+    components_have(cp, "serving", servers.map(Value::from))
 }
 
 /// Waits until the primaries serve alone.
-pub fn handed_back(master: &Node) -> Result<()> {
+pub fn handed_back(cp: &Node) -> Result<()> {
     eventually("the standbys to be gone", 2 * MINUTE, || {
-        master.ok("ls /etc/kubernetes/manifests | not grep standby; not pgrep -f '^kube-.*secure-port=(6444|1035[79])'; kadm status")
+        cp.ok("ls /etc/kubernetes/manifests | not grep standby; not pgrep -f '^kube-.*secure-port=(6444|1035[79])'; kadm status")
     })
     .map(drop)
 }
 
 /// Waits until the running specs are the known-good ones too.
-pub fn settled(master: &Node) -> Result<()> {
-    handed_back(master)?;
-    components_have(master, "unproven", Default::default()).map(drop)
+pub fn settled(cp: &Node) -> Result<()> {
+    handed_back(cp)?;
+    components_have(cp, "unproven", Default::default()).map(drop)
 }
 
 /// Checks the whole chain: the API takes a Deployment, the controller manager makes its pod, the scheduler places it.
-pub fn schedules(master: &Node) -> Result<()> {
+pub fn schedules(cp: &Node) -> Result<()> {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let name = format!("proof-{}", COUNT.fetch_add(1, Ordering::Relaxed));
     let deployment = format!(
@@ -142,19 +142,19 @@ pub fn schedules(master: &Node) -> Result<()> {
          containers: [{{name: main, image: 'lab.test/busybox:1', command: [sleep, '1000'], \
          securityContext: {{allowPrivilegeEscalation: false, capabilities: {{drop: [ALL]}}}}}}]\n"
     );
-    master.write("/root/proof.yaml", deployment)?;
+    cp.write("/root/proof.yaml", deployment)?;
     eventually("a new Deployment to run", 2 * MINUTE, || {
-        master.ok(&format!("kubectl apply --request-timeout=5s -f /root/proof.yaml; kubectl rollout status --timeout=10s deployment/{name}"))
+        cp.ok(&format!("kubectl apply --request-timeout=5s -f /root/proof.yaml; kubectl rollout status --timeout=10s deployment/{name}"))
     })?;
     eventually("its deletion", MINUTE, || {
-        master.ok(&format!("kubectl delete --ignore-not-found --wait=false deployment/{name}"))
+        cp.ok(&format!("kubectl delete --ignore-not-found --wait=false deployment/{name}"))
     })
     .map(drop)
 }
 
 /// Runs `event` under the request counter, which must see no fault and no gap over two seconds.
-pub fn unnoticed(name: &str, master: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
-    counted(name, Counter::start(worker, master)?, Duration::from_secs(2), event)
+pub fn unnoticed(name: &str, cp: &Node, worker: &Node, event: impl FnOnce() -> Result<()>) -> Result<()> {
+    counted(name, Counter::start(worker, cp)?, Duration::from_secs(2), event)
 }
 
 /// The same with any counter, and any bound on the gap.

@@ -13,13 +13,13 @@ const FIRST_INIT: &str = "kadm init --config cluster.yaml";
 const UNDO: &str = "kadm phase selfhost --undo";
 /// No command makes this many changes, so a sweep that gets here is not ending.
 const MOST_STEPS: usize = 80;
-/// Picks the sample, and which steps get which blow. Any seed must pass, and the next one swaps the blows.
+/// Picks the sample, and which steps get a kill and which a power cut. The next seed swaps the two.
 pub fn seed() -> usize {
     std::env::var("KADM_SWEEP_SEED").ok().and_then(|seed| seed.parse().ok()).unwrap_or(20_261_225)
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Blow {
+enum Interruption {
     Kill,
     PowerCut,
 }
@@ -27,7 +27,7 @@ enum Blow {
 /// Stops `command` after its `step`-th change. It gives none when the command has fewer steps, and has succeeded.
 pub fn freeze(node: &Node, command: &str, step: usize) -> Result<Option<Child>> {
     node.ok("rm -f pid")?;
-    // A debug build stops itself there, so that the blow lands at exactly that step.
+    // A debug build stops itself there, so that it is interrupted at exactly that step.
     let mut running = node.spawn(&format!("KADM_FREEZE_AFTER={step} {command} >log 2>&1 & echo $! >pid; wait $!"))?;
     let frozen = eventually("the step", 4 * MINUTE, || {
         if running.is_running() { node.ok("grep -q stopped /proc/$(cat pid)/status").map(|_| true) } else { Ok(false) }
@@ -40,20 +40,20 @@ pub fn freeze(node: &Node, command: &str, step: usize) -> Result<Option<Child>> 
     Ok(Some(running))
 }
 
-/// Deals the blow there, and says whether the command had that step.
-fn strike(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
+/// Interrupts it there, and says whether the command had that step.
+fn strike(node: &Node, command: &str, step: usize, interruption: Interruption) -> Result<bool> {
     let Some(running) = freeze(node, command, step)? else { return Ok(false) };
-    println!("{}: {blow:?}", node.name());
-    match blow {
-        Blow::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(|_| true),
-        Blow::PowerCut => node.power_off().and_then(|()| node.power_on()).map(|()| true),
+    println!("{}: {interruption:?}", node.name());
+    match interruption {
+        Interruption::Kill => node.ok("kill -9 $(cat pid)").and_then(|_| running.wait()).map(|_| true),
+        Interruption::PowerCut => node.power_off().and_then(|()| node.power_on()).map(|()| true),
     }
 }
 
 /// Strikes a control-plane node's `command`, runs it again and checks the cluster. It gives false when the command has
 /// fewer steps.
-fn interrupt(node: &Node, command: &str, step: usize, blow: Blow) -> Result<bool> {
-    let frozen = strike(node, command, step, blow)?;
+fn interrupt(node: &Node, command: &str, step: usize, interruption: Interruption) -> Result<bool> {
+    let frozen = strike(node, command, step, interruption)?;
     if frozen {
         if command != STATIC_INIT && command != FIRST_INIT {
             eventually("the API to serve with no one's help", MINUTE, || {
@@ -82,26 +82,26 @@ pub fn first_step() -> usize {
     std::env::var("KADM_SWEEP_FROM").ok().and_then(|step| step.parse().ok()).unwrap_or(1)
 }
 
-/// Each step, and the blow that it gets.
-fn steps() -> impl Iterator<Item = (usize, Blow)> {
-    (first_step()..MOST_STEPS).map(|step| (step, [Blow::Kill, Blow::PowerCut][(seed() % 2 + step) % 2]))
+/// Each step, and how it is interrupted.
+fn steps() -> impl Iterator<Item = (usize, Interruption)> {
+    (first_step()..MOST_STEPS).map(|step| (step, [Interruption::Kill, Interruption::PowerCut][(seed() % 2 + step) % 2]))
 }
 
 /// Strikes at each step of `commands` in turn, until none of them has another.
 fn sweep(node: &Node, commands: &[&str], between: &str) -> Result<usize> {
-    let mut blows = 0;
-    for (step, blow) in steps() {
-        let before = blows;
+    let mut count = 0;
+    for (step, interruption) in steps() {
+        let before = count;
         for command in commands {
             // On a static control-plane node `init` is the pivot too, so the two take turns.
             let command = if *command == PIVOT && step % 4 < 2 { INIT } else { command };
-            blows += usize::from(
-                interrupt(node, command, step, blow)
-                    .with_context(|| format!("{blow:?} in `{command}` at step {step}"))?,
+            count += usize::from(
+                interrupt(node, command, step, interruption)
+                    .with_context(|| format!("{interruption:?} in `{command}` at step {step}"))?,
             );
         }
-        if blows == before {
-            return Ok(blows);
+        if count == before {
+            return Ok(count);
         }
         node.ok(between)?;
     }
@@ -126,19 +126,19 @@ fn every_step() -> Result<()> {
         ]
         .map(|thread| thread.join().expect("the sweep does not panic").inspect_err(|error| println!("{error:?}")))
     });
-    let blows = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
-    println!("{} blows in all", blows.iter().sum::<usize>());
-    ensure!(blows.iter().all(|count| *count >= 10), "{blows:?}");
+    let count = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
+    println!("{} interruptions in all", count.iter().sum::<usize>());
+    ensure!(count.iter().all(|count| *count >= 10), "{count:?}");
     Ok(())
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn each_step_of_a_master_that_starts_as_standbys() -> Result<()> {
+fn each_step_of_a_control_plane_node_that_starts_as_standbys() -> Result<()> {
     let lab = lab!()?;
-    let blows = sweep(&node(&lab, "cp1")?, &[FIRST_INIT], "kadm reset --force")?;
-    println!("{blows} blows in all");
-    ensure!(blows >= 10, "{blows}");
+    let count = sweep(&node(&lab, "cp1")?, &[FIRST_INIT], "kadm reset --force")?;
+    println!("{count} interruptions in all");
+    ensure!(count >= 10, "{count}");
     Ok(())
 }
 
@@ -150,23 +150,23 @@ fn each_step_of_a_workers_join() -> Result<()> {
     // It takes the kubelet's identity, kube-proxy's pod and its rules.
     const ASK: &str = "curl -sk --max-time 2 https://10.96.0.1/readyz";
     let lab = lab!()?;
-    let (master, worker) = (node(&lab, "cp1")?, lab.add_node("w1")?);
-    master.ok(STATIC_INIT)?;
-    worker.write("/root/string", master.ok("kadm token create --print-join-command | awk '{print $NF}'")?)?;
-    for (blows, (step, blow)) in steps().enumerate() {
+    let (cp, worker) = (node(&lab, "cp1")?, lab.add_node("w1")?);
+    cp.ok(STATIC_INIT)?;
+    worker.write("/root/string", cp.ok("kadm token create --print-join-command | awk '{print $NF}'")?)?;
+    for (count, (step, interruption)) in steps().enumerate() {
         worker.ok(&format!("not {ASK}"))?;
-        if !strike(&worker, JOIN, step, blow)? {
-            println!("{blows} blows in all");
-            ensure!(blows >= 10, "{blows}");
+        if !strike(&worker, JOIN, step, interruption)? {
+            println!("{count} interruptions in all");
+            ensure!(count >= 10, "{count}");
             return Ok(());
         }
         worker.ok(JOIN)?;
-        master.ok("kubectl wait --for=condition=Ready --timeout=60s node/w1")?;
+        cp.ok("kubectl wait --for=condition=Ready --timeout=60s node/w1")?;
         prints(&worker, ASK, "ok")?;
         // A reset leaves kube-proxy's rules, and a reboot does not.
         worker.ok("kadm status; kadm reset --force; sync")?;
         worker.power_off().and_then(|()| worker.power_on())?;
-        master.ok("kubectl delete node w1")?;
+        cp.ok("kubectl delete node w1")?;
     }
     anyhow::bail!("`join` still had more steps after {MOST_STEPS}")
 }
@@ -178,9 +178,9 @@ fn a_seeded_sample() -> Result<()> {
     let mut seed = seed();
     // Each command has at least this many steps.
     for (command, steps) in [(STATIC_INIT, 24), (PIVOT, 12), (UNDO, 10)] {
-        let (step, blow) = (seed % steps + 1, [Blow::Kill, Blow::PowerCut][seed / steps % 2]);
+        let (step, interruption) = (seed % steps + 1, [Interruption::Kill, Interruption::PowerCut][seed / steps % 2]);
         seed /= 2 * steps;
-        ensure!(interrupt(&node, command, step, blow)?, "`{command}` has no step {step}");
+        ensure!(interrupt(&node, command, step, interruption)?, "`{command}` has no step {step}");
     }
     Ok(())
 }

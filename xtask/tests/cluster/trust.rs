@@ -20,7 +20,7 @@ spec:
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn a_new_master_takes_no_workers_pod_and_a_deleted_token_stays_gone() -> Result<()> {
+fn a_new_control_plane_node_takes_no_workers_pod_and_a_deleted_token_stays_gone() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, w1] = lab.add_nodes(["cp1", "cp2", "w1"])?;
     let token = cp1.ok(&format!("{INIT} -o json | jq -r 'select(.event == \"result\").join.token'"))?;
@@ -29,7 +29,7 @@ fn a_new_master_takes_no_workers_pod_and_a_deleted_token_stays_gone() -> Result<
     eventually("its mirror pod", MINUTE, || system(&cp1, "wait --for=condition=Ready pod/impostor-w1"))?;
     system(&cp1, &format!("rollout restart {SCHEDULER}"))?;
     rolled_out(&cp1, SCHEDULER)?;
-    join_masters(&cp1, &[&cp2])?;
+    join_control_plane(&cp1, &[&cp2])?;
     cp2.ok("not grep -r busybox /var/lib/kadm/known-good /etc/kubernetes/manifests; pgrep -x kube-scheduler")?;
 
     let (id, secret) = token.split_at(6);
@@ -59,30 +59,28 @@ const ISSUER: &str = r#"mkdir -p issuer/.well-known /srv/api; cd issuer
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_standby_does_not_bring_back_an_issuer_that_was_removed() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    master.ok(ISSUER)?;
+    let cp = lab.add_node("cp1")?;
+    cp.ok(ISSUER)?;
     let fields = "apiServer:
   extraArgs: [{name: authentication-config, value: /srv/api/authentication.yaml}]
   extraVolumes: [{name: api, hostPath: /srv/api, mountPath: /srv/api}]";
-    configure(&lab, &master, fields)?;
-    master.ok(INIT)?;
-    settled(&master)?;
+    configure(&lab, &cp, fields)?;
+    cp.ok(INIT)?;
+    settled(&cp)?;
     let ask = "curl -sk --max-time 5 -o /dev/null -w '%{http_code}\\n' -H \"Authorization: Bearer $(cat jwt)\" https://10.77.0.11:6443/api";
-    prints(&master, ask, "200")?;
-    master.ok(
-        "jq '.jwt = []' /srv/api/authentication.yaml >/srv/api/new; mv /srv/api/new /srv/api/authentication.yaml",
-    )?;
-    prints(&master, ask, "401")?;
-    eventually("the copies to follow", MINUTE, || master.ok("not grep -r 127.0.0.1:8443 /var/lib/kadm/known-good"))?;
+    prints(&cp, ask, "200")?;
+    cp.ok("jq '.jwt = []' /srv/api/authentication.yaml >/srv/api/new; mv /srv/api/new /srv/api/authentication.yaml")?;
+    prints(&cp, ask, "401")?;
+    eventually("the copies to follow", MINUTE, || cp.ok("not grep -r 127.0.0.1:8443 /var/lib/kadm/known-good"))?;
 
-    let asker = master
-        .spawn(&format!("for _ in $(seq 600); do {ask} >>codes; sleep 0.2; if [ -e done ]; then break; fi; done"))?;
-    system(&master, &format!("rollout restart {API_SERVER}"))?;
-    served_by(&master, ["standby", "primary", "primary"])?;
-    rolled_out(&master, API_SERVER)?;
+    let asker =
+        cp.spawn(&format!("for _ in $(seq 600); do {ask} >>codes; sleep 0.2; if [ -e done ]; then break; fi; done"))?;
+    system(&cp, &format!("rollout restart {API_SERVER}"))?;
+    served_by(&cp, ["standby", "primary", "primary"])?;
+    rolled_out(&cp, API_SERVER)?;
     std::thread::sleep(Duration::from_secs(2));
-    master.ok("touch done")?;
+    cp.ok("touch done")?;
     asker.succeed()?;
-    assert_eq!(master.ok("sort -u codes")?, "401");
-    settled(&master)
+    assert_eq!(cp.ok("sort -u codes")?, "401");
+    settled(&cp)
 }

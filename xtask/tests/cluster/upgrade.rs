@@ -8,133 +8,131 @@ use crate::{apply::served, high_availability::consists_of, support::*};
 const IMAGES: &str = "kubectl -n kube-system get pods -o json | jq -r '.items[].spec.containers[].image | select(test(\"/kube-\")) | sub(\".*:\"; \"\")' | sort -u | xargs";
 const WORKLOAD: &str = "kubectl get pod steady -o jsonpath='{.metadata.uid} {.status.phase}'";
 
-fn start_workload(master: &Node) -> Result<String> {
-    eventually("the default account", MINUTE, || {
-        master.ok("kubectl run steady --image=lab.test/busybox:1 -- sleep 9999")
-    })?;
-    master.ok("kubectl wait --for=condition=Ready pod/steady --timeout=60s")?;
-    master.ok(WORKLOAD)
+fn start_workload(cp: &Node) -> Result<String> {
+    eventually("the default account", MINUTE, || cp.ok("kubectl run steady --image=lab.test/busybox:1 -- sleep 9999"))?;
+    cp.ok("kubectl wait --for=condition=Ready pod/steady --timeout=60s")?;
+    cp.ok(WORKLOAD)
 }
 
 fn upgrade_to(version: Version) -> Result<String> {
     Ok(recipe("Upgrade the cluster")?.replace("1.34.3", &version.to_string()))
 }
 
-fn restart_kubelets(master: &Node, nodes: &[&Node], version: Version) -> Result<()> {
+fn restart_kubelets(cp: &Node, nodes: &[&Node], version: Version) -> Result<()> {
     nodes.iter().try_for_each(|node| node.ok("systemctl restart kubelet").map(drop))?;
     prints(
-        master,
+        cp,
         "kubectl get nodes -o json | jq -r '.items[].status.nodeInfo.kubeletVersion' | sort -u",
         &format!("v{version}"),
     )?;
     // A kubelet of another version replaces the static pods, which takes it a moment to begin.
     std::thread::sleep(MINUTE / 6);
-    handed_back(master)?;
-    prints(master, IMAGES, &format!("v{version}"))
+    handed_back(cp)?;
+    prints(cp, IMAGES, &format!("v{version}"))
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn two_releases_one_that_does_not_start_and_one_that_is_killed() -> Result<()> {
     let lab = lab!(Version::V1_32)?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    let nodes = [&master, &worker];
-    master.ok(INIT)?;
-    join(&master, &worker)?;
-    let (workload, follow) = (start_workload(&master)?, recipe("Upgrade another node")?);
-    fails(&master, "kadm upgrade apply v1.34.3 --yes", 3, &["upgrade to 1.33 first"])?;
-    fails(&master, "kadm upgrade apply v1.33.4 --yes", 2, &["cannot pull"])?;
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let nodes = [&cp, &worker];
+    cp.ok(INIT)?;
+    join(&cp, &worker)?;
+    let (workload, follow) = (start_workload(&cp)?, recipe("Upgrade another node")?);
+    fails(&cp, "kadm upgrade apply v1.34.3 --yes", 3, &["upgrade to 1.33 first"])?;
+    fails(&cp, "kadm upgrade apply v1.33.4 --yes", 2, &["cannot pull"])?;
 
     // In this release the scheduler's image has no scheduler in it, which shows only once the API server has moved.
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_33))?;
-    master.ok("tag() { ctr -n k8s.io images tag $1 registry.k8s.io/$2:v1.33.99; }
+    cp.ok("tag() { ctr -n k8s.io images tag $1 registry.k8s.io/$2:v1.33.99; }
         for name in kube-apiserver kube-controller-manager kube-proxy; do tag registry.k8s.io/$name:v1.33.4 $name; done
         tag lab.test/busybox:1 kube-scheduler")?;
-    unnoticed("an image that does not start", &master, &worker, || {
-        let failed = master.sh("kadm upgrade apply v1.33.99 --yes")?;
+    unnoticed("an image that does not start", &cp, &worker, || {
+        let failed = cp.sh("kadm upgrade apply v1.33.99 --yes")?;
         let words = ["kube-scheduler", "executable file not found", "rolled back"];
         ensure!(failed.status.code() == Some(4) && words.iter().all(|word| failed.stderr.contains(word)), "{failed}");
         Ok(())
     })?;
-    prints(&master, IMAGES, "v1.32.3")?;
+    prints(&cp, IMAGES, "v1.32.3")?;
 
-    unnoticed("1.32 to 1.33", &master, &worker, || {
-        let said = master.ok(&upgrade_to(Version::V1_33)?)?;
+    unnoticed("1.32 to 1.33", &cp, &worker, || {
+        let said = cp.ok(&upgrade_to(Version::V1_33)?)?;
         ensure!(said.contains("still need `kadm upgrade node`, one at a time: w1"), "{said}");
         worker.ok(follow).map(drop)
     })?;
-    restart_kubelets(&master, &nodes, Version::V1_33)?;
+    restart_kubelets(&cp, &nodes, Version::V1_33)?;
 
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
-    let snapshots = || master.ok("ls /var/lib/kadm/snapshots | grep before-upgrade");
+    let snapshots = || cp.ok("ls /var/lib/kadm/snapshots | grep before-upgrade");
     let before = snapshots()?;
-    unnoticed("1.33 to 1.34, killed twice", &master, &worker, || {
+    unnoticed("1.33 to 1.34, killed twice", &cp, &worker, || {
         for moment in
             ["updated DaemonSet kube-system/self-hosted", "updated Deployment kube-system/self-hosted-kube-sched"]
         {
-            master.ok(&format!(
+            cp.ok(&format!(
                 "rm -f log; kadm upgrade apply v1.34.3 --yes >log 2>&1 &
                 for _ in $(seq 1500); do if grep -q '{moment}' log; then break; fi; sleep 0.1; done; kill -9 $!"
             ))?;
         }
-        master.ok(&upgrade_to(Version::V1_34)?)?;
+        cp.ok(&upgrade_to(Version::V1_34)?)?;
         worker.ok(follow).map(drop)
     })?;
-    restart_kubelets(&master, &nodes, Version::V1_34)?;
-    assert_eq!(master.ok(WORKLOAD)?, workload);
+    restart_kubelets(&cp, &nodes, Version::V1_34)?;
+    assert_eq!(cp.ok(WORKLOAD)?, workload);
     let after = snapshots()?;
     ensure!(after.lines().count() == 2 && after.lines().next() == before.lines().last(), "{before}\n\n{after}");
 
-    handed_back(&master)?;
-    schedules(&master)
+    handed_back(&cp)?;
+    schedules(&cp)
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
 fn a_cluster_that_kubeadm_built() -> Result<()> {
     let lab = lab!(Version::V1_32)?;
-    let [master, worker] = lab.add_nodes(["cp1", "w1"])?;
-    let nodes = [&master, &worker];
+    let [cp, worker] = lab.add_nodes(["cp1", "w1"])?;
+    let nodes = [&cp, &worker];
     nodes.into_iter().try_for_each(Node::prepare_for_kubeadm)?;
-    master.ok("kubeadm init phase control-plane all --config cluster.yaml
+    cp.ok("kubeadm init phase control-plane all --config cluster.yaml
         sed -i '/^    - kube-/a\\    - --profiling=false' /etc/kubernetes/manifests/kube-*.yaml
         kubeadm init --config cluster.yaml --skip-phases control-plane --ignore-preflight-errors all")?;
-    worker.ok(&master.ok("kubeadm token create --print-join-command")?)?;
+    worker.ok(&cp.ok("kubeadm token create --print-join-command")?)?;
     worker.ok("sed -i 's/=\"/=\"--max-pods=66 /' /var/lib/kubelet/kubeadm-flags.env")?;
-    let workload = start_workload(&master)?;
+    let workload = start_workload(&cp)?;
     // This ends once the control-plane node has its agent, and before its manifests have the handover.
-    master.load_release(Version::V1_33)?;
-    master.ok("kadm upgrade apply v1.33.4 --yes >log 2>&1 & until grep -q 'restarted kadm-agent' log; do sleep 0.1; kill -0 $!; done; kill -9 $!")?;
+    cp.load_release(Version::V1_33)?;
+    cp.ok("kadm upgrade apply v1.33.4 --yes >log 2>&1 & until grep -q 'restarted kadm-agent' log; do sleep 0.1; kill -0 $!; done; kill -9 $!")?;
     for version in [Version::V1_33, Version::V1_34] {
         nodes.iter().try_for_each(|node| node.load_release(version))?;
-        let upgrade = || master.ok(&upgrade_to(version)?).and_then(|_| worker.ok("kadm upgrade node")).map(drop);
+        let upgrade = || cp.ok(&upgrade_to(version)?).and_then(|_| worker.ok("kadm upgrade node")).map(drop);
         if version == Version::V1_34 {
-            unnoticed("static pods, 1.33 to 1.34", &master, &worker, upgrade)?;
+            unnoticed("static pods, 1.33 to 1.34", &cp, &worker, upgrade)?;
         } else {
             // kubeadm's API server does not share its port, so its one replacement refuses connections for a moment.
-            let counter = xtask::Counter::start(&worker, &master)?;
+            let counter = xtask::Counter::start(&worker, &cp)?;
             upgrade()?;
             let report = counter.finish()?;
             println!("kubeadm's static pods, 1.32 to 1.33:\n{report}");
             ensure!(report.lost_writes == 0 && report.longest_gap.as_secs() < 5, "{report}");
         }
-        restart_kubelets(&master, &nodes, version)?;
+        restart_kubelets(&cp, &nodes, version)?;
     }
-    assert_eq!(master.ok("grep -l profiling=false /etc/kubernetes/manifests/kube-* | wc -l")?, "3");
-    assert_eq!(master.ok("kubectl get node w1 -o jsonpath={.status.capacity.pods}")?, "66");
-    assert_eq!(master.ok(WORKLOAD)?, workload);
-    schedules(&master)
+    assert_eq!(cp.ok("grep -l profiling=false /etc/kubernetes/manifests/kube-* | wc -l")?, "3");
+    assert_eq!(cp.ok("kubectl get node w1 -o jsonpath={.status.capacity.pods}")?, "66");
+    assert_eq!(cp.ok(WORKLOAD)?, workload);
+    schedules(&cp)
 }
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn three_masters_are_upgraded_renewed_and_tidied() -> Result<()> {
+fn three_control_plane_nodes_are_upgraded_renewed_and_tidied() -> Result<()> {
     let lab = lab!(Version::V1_33)?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
     let nodes = [&cp1, &cp2, &cp3, &w1];
     cp1.ok(INIT)?;
     join(&cp1, &w1)?;
-    join_masters(&cp1, &[&cp2, &cp3])?;
+    join_control_plane(&cp1, &[&cp2, &cp3])?;
     nodes.iter().try_for_each(|node| node.load_release(Version::V1_34))?;
     let count = || xtask::Counter::start_with(&w1, &cp1, cp2.address(), MINUTE / 12);
     let proxy_image = "kubectl -n kube-system get daemonset kube-proxy -o jsonpath={..image} | cut -d: -f2";
@@ -153,12 +151,12 @@ fn three_masters_are_upgraded_renewed_and_tidied() -> Result<()> {
 
 #[test]
 #[ignore = "it is long; `cargo xtask sweep` runs it"]
-fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
+fn three_control_plane_nodes_are_changed_and_restored_after_two_are_lost() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
     cp1.ok(INIT)?;
     join(&cp1, &w1)?;
-    join_masters(&cp1, &[&cp2, &cp3])?;
+    join_control_plane(&cp1, &[&cp2, &cp3])?;
     waited_out("a SAN, and a restart of each etcd", &cp2, &w1, || {
         cp1.ok(
             "sed -i 's/^  local:/&\\n    extraArgs: [{name: quota-backend-bytes, value: 3000000000}]/' cluster.yaml
@@ -166,9 +164,7 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
         )?;
         let said = cp1.ok(recipe("Change the configuration")?)?;
         ensure!(said.contains("one at a time: cp2, cp3."), "{said}");
-        [&cp2, &cp3]
-            .iter()
-            .try_for_each(|master| master.ok("kadm apply --yes; pgrep -f '^etcd .*quota-backend'").map(drop))
+        [&cp2, &cp3].iter().try_for_each(|cp| cp.ok("kadm apply --yes; pgrep -f '^etcd .*quota-backend'").map(drop))
     })?;
     ensure!(served(&cp3, 6443)?.contains("api.example"));
 
@@ -189,7 +185,7 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
         cp1.ok("not pgrep -x kube-apiserver; not systemctl is-active kubelet")
     })?;
     let cp1 = lab.replace(cp1)?;
-    join_masters(&cp2, &[&cp1, &cp3])?;
+    join_control_plane(&cp2, &[&cp1, &cp3])?;
     consists_of(&[&cp1, &cp2, &cp3], &w1)?;
     schedules(&cp1)
 }
@@ -197,13 +193,13 @@ fn three_masters_are_changed_and_restored_after_two_are_lost() -> Result<()> {
 #[test]
 fn an_upgrades_phase_patches_an_add_on() -> Result<()> {
     let lab = lab!()?;
-    let master = lab.add_node("cp1")?;
-    master.write(
+    let cp = lab.add_node("cp1")?;
+    cp.write(
         "/root/patches/corednsdeployment.yaml",
         "spec: {replicas: 1, template: {spec: {enableServiceLinks: false}}}",
     )?;
-    master.ok(&format!("{STATIC_INIT}; kadm upgrade apply phase addon coredns --patches patches"))?;
-    let patched = system(&master, "get deployment coredns -o jsonpath='{.spec.replicas} {..enableServiceLinks}'")?;
+    cp.ok(&format!("{STATIC_INIT}; kadm upgrade apply phase addon coredns --patches patches"))?;
+    let patched = system(&cp, "get deployment coredns -o jsonpath='{.spec.replicas} {..enableServiceLinks}'")?;
     assert_eq!(patched, "1 false");
     Ok(())
 }

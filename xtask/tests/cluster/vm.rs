@@ -15,10 +15,10 @@ const IS_READY: &str = "kubectl wait --for=condition=Ready --timeout=240s node -
 
 /// A control-plane node of namespaces, a stock virtual machine, and the line that joins it.
 fn mixed(lab: &Lab) -> Result<(Node, Node, String)> {
-    let (master, worker) = (lab.add_node("cp1")?, lab.add_machine("w1", Machine::Virtual)?);
-    let join = init_as_the_readme_says(lab, &master, "")?;
-    give_default_proxy_mode(&master, &[&worker])?;
-    Ok((master, worker, join))
+    let (cp, worker) = (lab.add_node("cp1")?, lab.add_machine("w1", Machine::Virtual)?);
+    let join = init_as_the_readme_says(lab, &cp, "")?;
+    give_default_proxy_mode(&cp, &[&worker])?;
+    Ok((cp, worker, join))
 }
 
 fn kernel_traces(node: &Node) -> Result<String> {
@@ -28,25 +28,25 @@ fn kernel_traces(node: &Node) -> Result<String> {
 /// `set_up` gives the runtime `driver`, whose pods are in `cgroup`.
 fn a_worker_joins(set_up: &str, driver: &str, cgroup: &str) -> Result<()> {
     let lab = lab!()?;
-    let (master, worker, join) = mixed(&lab)?;
-    let nodes = [&master, &worker];
+    let (cp, worker, join) = mixed(&lab)?;
+    let nodes = [&cp, &worker];
     worker.ok(&format!(
         "{set_up}\nlsmod | not grep -E '^(br_netfilter|nf_conntrack)'; test -e /sys/fs/cgroup/cgroup.controllers"
     ))?;
     let before = kernel_traces(&worker)?;
 
     timed("join", || worker.ok(&join))?;
-    master.ok(IS_READY)?;
-    serve_from(&master, &nodes)?;
-    timed("both Services", || reaches(&master, &worker, &nodes))?;
+    cp.ok(IS_READY)?;
+    serve_from(&cp, &nodes)?;
+    timed("both Services", || reaches(&cp, &worker, &nodes))?;
     worker.ok(&format!(
         "grep 'cgroupDriver: {driver}' /var/lib/kubelet/config.yaml; grep {cgroup} /proc/$(pgrep -x httpd)/cgroup"
     ))?;
     assert_eq!(worker.ok("curl -s 127.0.0.1:10249/proxyMode")?, "iptables");
-    assert_eq!(master.ok("curl -s 127.0.0.1:10249/proxyMode")?, lab.proxy_mode().to_string());
+    assert_eq!(cp.ok("curl -s 127.0.0.1:10249/proxyMode")?, lab.proxy_mode().to_string());
 
     timed("a boot", || worker.power_off().and_then(|()| worker.power_on()))?;
-    timed("both Services after the power cut", || reaches(&master, &worker, &nodes))?;
+    timed("both Services after the power cut", || reaches(&cp, &worker, &nodes))?;
 
     worker.ok("kadm reset --force")?;
     same(&before, &kernel_traces(&worker)?)
@@ -85,7 +85,7 @@ fn a_command_finishes_after_a_power_cut_at_any_of_ten_moments() -> Result<()> {
     const PHASES: [(&str, usize); 3] = [("certs", 1), ("kubeconfig", 1), ("manifests", 6)];
     let phase = |name: &str| format!("kadm phase {name} --root /srv/master --config master.yaml");
     let lab = lab!()?;
-    let (master, worker, join) = mixed(&lab)?;
+    let (cp, worker, join) = mixed(&lab)?;
     worker.write("/root/string", join.rsplit(' ').next().unwrap_or_default())?;
     worker.ok("(echo 'encryptionAlgorithm: ECDSA-P256'; cat cluster.yaml) >master.yaml; sync; echo unsaved >canary")?;
     worker.power_off().and_then(|()| worker.power_on())?;
@@ -111,7 +111,7 @@ fn a_command_finishes_after_a_power_cut_at_any_of_ten_moments() -> Result<()> {
         worker.ok("shopt -s nullglob; silent find /etc/hostname /etc/kubernete[s] /var/lib/kad[m] /srv/maste[r] /usr/local/libexe[c] \
                    /etc/systemd/system /etc/{sysctl,modules-load}.d -type f -empty ! -name '.kadm-*'")?;
         timed("the second run", || worker.ok(JOIN))?;
-        master.ok(IS_READY)?;
+        cp.ok(IS_READY)?;
         worker.ok("systemctl is-enabled kubelet kadm-agent; kadm status")?;
         worker.ok(&PHASES.map(|(name, _)| phase(name)).join("\n"))?;
         listings
@@ -120,7 +120,7 @@ fn a_command_finishes_after_a_power_cut_at_any_of_ten_moments() -> Result<()> {
 
         worker.ok("kadm reset --force; rm -r /srv/master; sync")?;
         same(&before, &kernel_traces(&worker)?)?;
-        master.ok("kubectl delete node w1; kubectl delete pods -A --field-selector spec.nodeName=w1 --force")?;
+        cp.ok("kubectl delete node w1; kubectl delete pods -A --field-selector spec.nodeName=w1 --force")?;
     }
     listings.iter().try_for_each(|listing| same(&listings[0], listing))
 }
@@ -129,8 +129,8 @@ fn a_command_finishes_after_a_power_cut_at_any_of_ten_moments() -> Result<()> {
 #[ignore = "it boots a virtual machine; `cargo xtask sweep vm` runs it"]
 fn firewalld_is_named_with_what_it_blocks_and_the_remedy_opens_that() -> Result<()> {
     let lab = lab!()?;
-    let (master, worker, join) = mixed(&lab)?;
-    let nodes = [&master, &worker];
+    let (cp, worker, join) = mixed(&lab)?;
+    let nodes = [&cp, &worker];
     worker.ok(
         "systemctl start firewalld; firewall-cmd --permanent --add-service=kube-control-plane; firewall-cmd --reload",
     )?;
@@ -142,11 +142,11 @@ fn firewalld_is_named_with_what_it_blocks_and_the_remedy_opens_that() -> Result<
     let warning = said.lines().find(|line| line.contains("[Firewalld]")).with_context(|| said.clone())?;
     ensure!(warning.contains("ports: 10250,") && warning.contains("10.244.0.0/16"), "{warning}");
     let knock = "curl -sk --max-time 20 https://10.77.0.21:10250/";
-    master.ok(&format!("not {knock}"))?;
+    cp.ok(&format!("not {knock}"))?;
     worker.ok(warning.split('`').nth(1).context("the warning has no command")?)?;
-    eventually("the kubelet's port", MINUTE, || master.ok(knock))?;
-    serve_from(&master, &nodes)?;
-    nodes.iter().try_for_each(|node| reaches(&master, node, &nodes))?;
+    eventually("the kubelet's port", MINUTE, || cp.ok(knock))?;
+    serve_from(&cp, &nodes)?;
+    nodes.iter().try_for_each(|node| reaches(&cp, node, &nodes))?;
     worker.ok(&format!("kadm reset --force; {join} --dry-run --node-name other 2>&1 | not grep Firewalld")).map(drop)
 }
 
@@ -160,11 +160,11 @@ fn a_control_plane_needs_kvm() -> Result<()> {
         return Ok(());
     }
     let lab = lab!()?;
-    let (master, worker) = (lab.add_machine("cp1", Machine::Virtual)?, lab.add_machine("w1", Machine::Virtual)?);
-    let nodes = [&master, &worker];
-    worker.ok(join_line(&master.ok(&format!("{} --config cluster.yaml", readme("kadm init")?))?)?)?;
-    serve_from(&master, &nodes)?;
-    settled(&master)?;
-    master.power_off().and_then(|()| master.power_on())?;
-    nodes.iter().try_for_each(|node| reaches(&master, node, &nodes))
+    let (cp, worker) = (lab.add_machine("cp1", Machine::Virtual)?, lab.add_machine("w1", Machine::Virtual)?);
+    let nodes = [&cp, &worker];
+    worker.ok(join_line(&cp.ok(&format!("{} --config cluster.yaml", readme("kadm init")?))?)?)?;
+    serve_from(&cp, &nodes)?;
+    settled(&cp)?;
+    cp.power_off().and_then(|()| cp.power_on())?;
+    nodes.iter().try_for_each(|node| reaches(&cp, node, &nodes))
 }

@@ -29,14 +29,14 @@ fn match_those_of_a_kubeadm_cluster() -> Result<()> {
 
 fn stored(init: &str) -> Result<Facts> {
     let lab = lab!()?;
-    let master = support::node(&lab, "cp1")?;
-    master.ok(&format!(
+    let cp = support::node(&lab, "cp1")?;
+    cp.ok(&format!(
         "cat cluster.yaml inputs/clusters/objects.yaml >init.yaml; {init} --config init.yaml --upload-certs"
     ))?;
-    support::soon(&master, "kubectl -n kube-public get configmap cluster-info -o yaml | grep jws-kubeconfig-abcdef")?;
+    support::soon(&cp, "kubectl -n kube-public get configmap cluster-info -o yaml | grep jws-kubeconfig-abcdef")?;
     // The control plane's own roles carry this label, and its own ConfigMaps come when they will.
     let list = format!("kubectl get {KINDS} -A -o json -l kubernetes.io/bootstrapping!=rbac-defaults");
-    let list: Value = serde_json::from_str(&master.ok(&list)?)?;
+    let list: Value = serde_json::from_str(&cp.ok(&list)?)?;
     let mut facts = Facts::default();
     for object in meaning::items(&list["items"]) {
         let name = meaning::text(&object["metadata"]["name"]);
@@ -50,7 +50,7 @@ fn stored(init: &str) -> Result<Facts> {
             facts.add_document(&meaning::text(&object["metadata"]["namespace"]), steady(object.clone())?)?;
         }
     }
-    let node: Value = serde_json::from_str(&master.ok("kubectl get node cp1 -o json")?)?;
+    let node: Value = serde_json::from_str(&cp.ok("kubectl get node cp1 -o json")?)?;
     let own = |taint: &&Value| !meaning::text(&taint["key"]).starts_with("node.kubernetes.io/");
     let taints: Vec<_> = meaning::items(&node["spec"]["taints"]).iter().filter(own).collect();
     let labels: Vec<_> = node["metadata"]["labels"].as_object().into_iter().flatten().map(|(key, _)| key).collect();

@@ -40,8 +40,8 @@ pub fn soon(node: &Node, script: &str) -> Result<String> {
 }
 
 /// One field of an object in the cluster.
-pub fn field(master: &Node, object: &str, path: &str) -> Result<String> {
-    master.ok(&format!("kubectl -n kube-system get {object} -o jsonpath='{{{path}}}'"))
+pub fn field(cp: &Node, object: &str, path: &str) -> Result<String> {
+    cp.ok(&format!("kubectl -n kube-system get {object} -o jsonpath='{{{path}}}'"))
 }
 
 /// The words that a running program was started with.
