@@ -151,12 +151,15 @@ fn behind(spec: &NodeSpec, seen: &Observed) -> Result<Vec<String>> {
     };
     let is_marked =
         |node: &&Node| pending::of(node) == Some(pending::UPGRADE) && node.label(layout::SELF_HOSTED_LABEL).is_some();
-    let (servers, endpoints) = (
+    let (servers, control_plane) = (
         pods::of_control_plane(seen, "component=kube-apiserver")?,
         seen.all(nodes::labelled(layout::CONTROL_PLANE_LABEL))?,
     );
-    let names =
-        servers.iter().filter(is_behind).map(pods::node_of).chain(endpoints.iter().filter(is_marked).map(Node::name));
+    let names = servers
+        .iter()
+        .filter(is_behind)
+        .map(pods::node_of)
+        .chain(control_plane.iter().filter(is_marked).map(Node::name));
     // The API shows a static pod's new spec only after a moment.
     Ok(names.filter(|name| *name != spec.node().name.as_str()).map(str::to_owned).collect())
 }

@@ -99,9 +99,9 @@ fn daemon_set(control_plane: &ControlPlane) -> Value {
 
 /// The API's name leads to the local proxy first. A node that kubeadm joined has none, and goes on to a control-plane
 /// node.
-fn aliases(control_plane: IpAddr) -> Value {
+fn aliases(fallback: IpAddr) -> Value {
     json!(
-        [layout::PROXY_ADDRESS.into(), control_plane]
+        [layout::PROXY_ADDRESS.into(), fallback]
             .map(|ip: IpAddr| json!({"ip": ip, "hostnames": [layout::API_SERVER_NAME]}))
     )
 }

@@ -5,7 +5,8 @@ use kadm_state::expiry::{self, Expiry};
 
 use crate::shared::Shared;
 
-fn family(name: &str, kind: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) -> String {
+fn family(name: &str, help: &str, samples: impl IntoIterator<Item = (String, u64)>) -> String {
+    let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
     let samples: String = samples.into_iter().map(|(labels, value)| format!("{name}{labels} {value}\n")).collect();
     format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{samples}")
 }
@@ -21,35 +22,18 @@ pub fn render(status: &Status) -> String {
         [Server::Primary, Server::Standby].map(sample)
     });
     [
-        family(
-            "kadm_agent_info",
-            "gauge",
-            "The agent's version.",
-            [(format!("{{version=\"{}\"}}", status.version), 1)],
-        ),
-        family("kadm_agent_paused", "gauge", "Whether the agent is paused.", [(String::new(), status.paused.into())]),
+        family("kadm_agent_info", "The agent's version.", [(format!("{{version=\"{}\"}}", status.version), 1)]),
+        family("kadm_agent_paused", "Whether the agent is paused.", [(String::new(), status.paused.into())]),
         family(
             "kadm_proxy_master_healthy",
-            "gauge",
             "Whether the local proxy finds a control-plane node healthy.",
             status.endpoints.iter().map(|it| (format!("{{address=\"{}\"}}", it.address), it.healthy.into())),
         ),
-        family("kadm_serving", "gauge", "Whether the primary, or the standby, serves.", serving),
-        family(
-            "kadm_handovers_total",
-            "counter",
-            "How often the standby has taken over.",
-            each(|status| status.handovers),
-        ),
-        family(
-            "kadm_known_good",
-            "gauge",
-            "Whether a standby could be started.",
-            each(|status| status.has_known_good.into()),
-        ),
+        family("kadm_serving", "Whether the primary, or the standby, serves.", serving),
+        family("kadm_handovers_total", "How often the standby has taken over.", each(|status| status.handovers)),
+        family("kadm_known_good", "Whether a standby could be started.", each(|status| status.has_known_good.into())),
         family(
             "kadm_spec_unproven",
-            "gauge",
             "Whether the running spec is not yet the known-good one.",
             each(|status| status.unproven.is_some().into()),
         ),
@@ -67,10 +51,9 @@ pub fn certificates(shared: &Shared) -> String {
     let each = |value: fn(&Expiry) -> u64| all.iter().map(move |it| (format!("{{name=\"{}\"}}", it.name), value(it)));
     let ends = each(|it| it.ends.map_or(0, |end| end.as_second().unsigned_abs()));
     let warnings = each(|it| it.warning(true, kadm_host::now()).is_some().into());
-    family("kadm_certificate_expiry_timestamp_seconds", "gauge", "When the certificate ends.", ends)
+    family("kadm_certificate_expiry_timestamp_seconds", "When the certificate ends.", ends)
         + &family(
             "kadm_certificate_needs_attention",
-            "gauge",
             "Whether the agent cannot renew it, and its end is near.",
             warnings,
         )

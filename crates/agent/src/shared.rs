@@ -56,46 +56,27 @@ pub struct Shared {
 impl Shared {
     pub fn new(run: Run, record: &Record) -> (Arc<Self>, mpsc::Receiver<Happening>) {
         let post = |component| {
-            let status = ComponentStatus {
-                component,
-                serving: Server::Nobody,
-                reason: "the agent has just started".into(),
-                since: kadm_host::now(),
-                standby_active: false,
-                standby_ready: false,
-                has_known_good: false,
-                unproven: None,
-                barred: false,
-                handovers: 0,
-                unobserved: true,
-            };
-            (
-                component,
-                Post {
-                    demand: watch::Sender::default(),
-                    released: watch::Sender::new(0),
-                    status: watch::Sender::new(status),
-                },
-            )
+            let status =
+                ComponentStatus::new(component, Server::Nobody, "the agent has just started".into(), kadm_host::now());
+            let status = watch::Sender::new(ComponentStatus { unobserved: true, ..status });
+            (component, Post { demand: Default::default(), released: Default::default(), status })
         };
         let posts =
             Component::CONTROL_PLANE.into_iter().filter(|_| record.control_plane().is_some()).map(post).collect();
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
-        (
-            Arc::new(Self {
-                started_with: substance::of_agent(&run.machine.files, record),
-                run,
-                node: record.node().name.clone(),
-                control_plane: record.control_plane().map(|record| record.control_plane.clone()),
-                started: kadm_host::now(),
-                runtime: Runtime::at(&record.node().cri_socket),
-                containers: watch::Sender::new(None),
-                posts,
-                events,
-                pool: Arc::default(),
-            }),
-            queue,
-        )
+        let shared = Self {
+            started_with: substance::of_agent(&run.machine.files, record),
+            run,
+            node: record.node().name.clone(),
+            control_plane: record.control_plane().map(|record| record.control_plane.clone()),
+            started: kadm_host::now(),
+            runtime: Runtime::at(&record.node().cri_socket),
+            containers: watch::Sender::new(None),
+            posts,
+            events,
+            pool: Arc::default(),
+        };
+        (shared.into(), queue)
     }
 
     pub fn is_self_hosted(&self, component: Component) -> bool {
@@ -122,6 +103,13 @@ impl Shared {
         self.posts.get(&Component::ApiServer).is_some_and(|post| post.status.borrow().serving != Server::Nobody)
     }
 
+    pub fn announce(&self, reason: &'static str, warning: bool, message: &str) {
+        let message = kadm_config::redact(message);
+        tracing::info!("{message}");
+        // With the queue full, the journal still has it.
+        let _ = self.events.try_send(Happening { reason, warning, message, at: kadm_host::now() });
+    }
+
     /// A client for the requests that a handover may wait for.
     pub fn api(&self, control_plane: &ControlPlane) -> Result<Api> {
         Ok(connect::as_agent(&self.run.machine.files, control_plane)?
@@ -135,18 +123,4 @@ pub struct Happening {
     pub warning: bool,
     pub message: String,
     pub at: Timestamp,
-}
-
-impl Happening {
-    pub fn new(reason: &'static str, warning: bool, message: String) -> Self {
-        Self { reason, warning, message: kadm_config::redact(&message), at: kadm_host::now() }
-    }
-}
-
-impl Shared {
-    pub fn announce(&self, happening: Happening) {
-        tracing::info!("{}", happening.message);
-        // With the queue full, the journal still has it.
-        let _ = self.events.try_send(happening);
-    }
 }

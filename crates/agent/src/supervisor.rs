@@ -21,7 +21,7 @@ use crate::{
     policy::{self, Observation, Primary},
     primary::Watcher,
     proof::Proof,
-    shared::{Happening, Post, Shared},
+    shared::{Post, Shared},
     slice::Slice,
     standby::{self, Standby},
 };
@@ -262,11 +262,11 @@ impl<'a> Supervisor<'a> {
             self.covering = Some(Instant::now());
             self.post.status.send_modify(|status| status.handovers += 1);
             let planned = self.primary.answers;
-            self.shared.announce(Happening::new(
+            self.shared.announce(
                 "StandbyServing",
                 !planned,
-                format!("{}: the standby serves: {cause}", self.component),
-            ));
+                &format!("{}: the standby serves: {cause}", self.component),
+            );
         }
     }
 
@@ -292,11 +292,7 @@ impl<'a> Supervisor<'a> {
         }
         self.standby = None;
         if was_covering {
-            self.shared.announce(Happening::new(
-                "PrimaryServing",
-                false,
-                format!("{}: the primary serves again", self.component),
-            ));
+            self.shared.announce("PrimaryServing", false, &format!("{}: the primary serves again", self.component));
         }
     }
 

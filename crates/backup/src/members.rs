@@ -73,7 +73,7 @@ pub async fn check_endpoint(files: &Files, control_plane: &ControlPlane) -> Resu
 }
 
 /// The addresses of the members on other machines. None may answer, and each must be `named` as lost.
-/// `files` has the keys of `master`.
+/// `files` has the keys of `control_plane`.
 pub async fn lost(
     files: &Files,
     control_plane: &ControlPlane,

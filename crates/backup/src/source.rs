@@ -23,7 +23,7 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// A member whose data is current: this control-plane node's own, if it is.
+    /// A member whose data is current: this node's own, if it is.
     pub async fn find(files: &'a Files, record: &'a ControlPlaneRecord) -> Result<Self> {
         let quorum = kadm_clients::etcd::quorum(files, &record.control_plane, &[]).await?;
         let seats =

@@ -108,13 +108,7 @@ pub fn kubeconfigs(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 }
 
 fn blank(cluster: &Cluster, ca: &StoredCa, server: &Endpoint, user: &str) -> Kubeconfig {
-    Kubeconfig {
-        cluster_name: cluster.config.cluster_name.clone(),
-        server: server.url(),
-        authority: Some(Source::Inline(ca.bundle.pem())),
-        user_name: user.into(),
-        ..Kubeconfig::default()
-    }
+    Kubeconfig::new(&cluster.config.cluster_name, server.url(), ca.bundle.pem(), user)
 }
 
 fn certified(
@@ -127,12 +121,7 @@ fn certified(
 ) -> Result<Kubeconfig> {
     let signer =
         ca.signer.as_ref().ok_or_else(|| cannot_sign(&profile.common_name, "a certificate is needed", "ca"))?;
-    let certificate = signer.issue(profile, key, now, validity)?;
-    Ok(Kubeconfig {
-        certificate: Some(Source::Inline(certificate.pem())),
-        key: Some(Source::Inline(key.pem().into())),
-        ..blank
-    })
+    Ok(blank.with_client(signer.issue(profile, key, now, validity)?.pem(), key.pem()))
 }
 
 pub enum UserCredential {

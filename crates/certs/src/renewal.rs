@@ -7,11 +7,7 @@ use kadm_components::{
     certificates::{self, Ca},
     rootless::Ownership,
 };
-use kadm_config::{
-    ControlPlane, San,
-    kubeconfig::{Kubeconfig, Source},
-    layout,
-};
+use kadm_config::{ControlPlane, San, kubeconfig::Source, layout};
 use kadm_pki::{Bundle, PrivateKey, Profile};
 use kadm_plan::{
     Disk, Error, Observed, Plan, Result, Step, plan, section,
@@ -44,6 +40,10 @@ fn reissue(
     Ok(signer.issue(&profile, key, seen.now, control_plane.cluster.config.certificate_validity.0)?.pem())
 }
 
+fn successors_key(leaf: &Expiry) -> String {
+    format!("the successor of {} with {:?}", leaf.path, leaf.pin)
+}
+
 /// Whether this is the certificate of a kubelet that keeps it in its own store.
 fn is_in_kubelets_store(seen: &Observed, leaf: &Expiry) -> bool {
     leaf.path == layout::KUBELET_CONF
@@ -64,19 +64,8 @@ fn successor(
         return Ok(plan![Step::key_pair(stem, certificate, key.pem())].tightened(&control_plane.cluster));
     }
     let old = keystore::kubeconfig(seen, &leaf.path)?;
-    let certificate = reissue(
-        seen,
-        control_plane,
-        leaf,
-        &keystore::client_certificate(seen, &leaf.path)?.ok_or_else(missing)?,
-        key,
-        names,
-    )?;
-    let new = Kubeconfig {
-        certificate: Some(Source::Inline(certificate)),
-        key: Some(Source::Inline(key.pem().into())),
-        ..old.clone()
-    };
+    let former = keystore::client_certificate(seen, &leaf.path)?.ok_or_else(missing)?;
+    let new = old.clone().with_client(reissue(seen, control_plane, leaf, &former, key, names)?, key.pem());
     let restart = (leaf.path == layout::KUBELET_CONF).then_some(Step::Service(Verb::Restart, KUBELET));
     if is_in_kubelets_store(seen, leaf) {
         return Ok(keystore::in_kubelets_store(&control_plane.node, new)?.then(restart));
@@ -128,10 +117,7 @@ pub fn renew(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
             .filter(|it| it.pin.is_some() && it.pin.as_ref() == pins.get(&it.name))
             .collect(),
     };
-    let keys = seen.keys(
-        leaves.iter().map(|leaf| format!("the successor of {} with {:?}", leaf.path, leaf.pin)),
-        control_plane.cluster.key_algorithm(),
-    )?;
+    let keys = seen.keys(leaves.iter().map(successors_key), control_plane.cluster.key_algorithm())?;
     let each = leaves.iter().zip(&keys).map(|(leaf, key)| {
         match (successor(seen, control_plane, leaf, key, None), &spec.renewal) {
             (Ok(plan), Renewal::Due) => Ok(plan.then(Step::Note(format!("renewed {}", leaf.name)))),
@@ -180,8 +166,7 @@ pub fn follow(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     if due.is_empty() {
         return Ok(Plan::default());
     }
-    let purposes = due.iter().map(|(leaf, _)| format!("the successor of {} with {:?}", leaf.path, leaf.pin));
-    let keys = seen.keys(purposes, new.cluster.key_algorithm())?;
+    let keys = seen.keys(due.iter().map(|(leaf, _)| successors_key(leaf)), new.cluster.key_algorithm())?;
     let shown = section("Certificates", "", due.iter().map(|(leaf, _)| format!("{} is issued again", leaf.path)));
     let plan: Result<Plan> =
         due.into_iter().zip(&keys).map(|((leaf, names), key)| successor(seen, new, &leaf, key, names)).collect();

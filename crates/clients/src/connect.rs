@@ -30,7 +30,7 @@ pub fn at(files: &Files, path: &str, server: &str) -> Result<Api> {
     client(files, &Kubeconfig { server: server.into(), tls_server_name, ..kubeconfig(files, path)? })
 }
 
-/// A client for this control-plane node's own address, which the failover proxy covers, with a kubeconfig's identity.
+/// A client for this node's own address, which the failover proxy covers, with a kubeconfig's identity.
 pub fn local(files: &Files, control_plane: &ControlPlane, path: &str) -> Result<Api> {
     Ok(at(files, path, &control_plane.local_endpoint().url())?.with_timeout(control_plane.node.timeouts.api_call.0))
 }

@@ -52,7 +52,7 @@ fn as_etcds_client<T>(
     Ok(client(url, trust, &credentials)?)
 }
 
-/// Asks this control-plane node's member, those that its disk knows of, and those at `hints`.
+/// Asks this node's member, those that its disk knows of, and those at `hints`.
 pub async fn quorum(files: &Files, control_plane: &ControlPlane, hints: &[String]) -> Result<Quorum> {
     let client =
         |url: &str| Result::Ok(at(files, control_plane, url)?.with_deadline(kadm_host::load::stretched(DEADLINE)));

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, net::SocketAddr};
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
-use kadm_config::{
-    Endpoint, Token,
-    kubeconfig::{Kubeconfig, Source},
-};
+use kadm_config::{Endpoint, Token, kubeconfig::Kubeconfig};
 use kadm_pki::Bundle;
 use kadm_plan::{Locator, Metadata, Observed, Plan, Result, Selection, Step};
 use kadm_state::stored;
@@ -31,8 +28,7 @@ pub fn discovery_secret() -> Locator {
 
 /// Both objects, without what depends on the tokens.
 pub fn objects(ca: &Bundle, endpoint: &Endpoint) -> [Value; 2] {
-    let kubeconfig =
-        Kubeconfig { server: endpoint.url(), authority: Some(Source::Inline(ca.pem())), ..Kubeconfig::default() };
+    let kubeconfig = Kubeconfig::new("", endpoint.url(), ca.pem(), "");
     let metadata = json!({"name": "cluster-info", "namespace": "kube-public"});
     [
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"kubeconfig": kubeconfig.to_yaml()}}),

@@ -61,10 +61,10 @@ pub fn follow(control_plane: &ControlPlane, gone: &[IpAddr]) -> Step {
     let (has_endpoint, gone) = (control_plane.cluster.config.control_plane_endpoint.is_some(), gone.to_vec());
     Step::later(move |seen| {
         let published = seen.get::<ConfigMap>(&EndpointList::locator())?;
-        let (slices, endpoints) = (seen.all(slices()), seen.all(nodes::labelled(CONTROL_PLANE_LABEL)));
+        let (slices, nodes) = (seen.all(slices()), seen.all(nodes::labelled(CONTROL_PLANE_LABEL)));
         let living: BTreeSet<_> = slices?.iter().flat_map(serving).filter(|it| !gone.contains(&it.ip())).collect();
         let former = published.as_ref().map(EndpointList::checked).transpose()?.unwrap_or_default().endpoints;
-        let registered: Vec<_> = endpoints?.iter().flat_map(nodes::internal_addresses).collect();
+        let registered: Vec<_> = nodes?.iter().flat_map(nodes::internal_addresses).collect();
         let servers = Servers { living: living.iter().copied().collect(), former: former.clone() };
         let mut plan = cluster_info::plan(seen, (!has_endpoint && !living.is_empty()).then_some(&servers))?;
         // A control-plane node that is down stays a member for as long as its Node does, or a cold start could miss it.

@@ -5,12 +5,7 @@ use std::net::SocketAddr;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use kadm_components::certificates::kubelet_profile;
-use kadm_config::{
-    Endpoint,
-    documents::KeyAlgorithm,
-    kubeconfig::{Kubeconfig, Source},
-    layout,
-};
+use kadm_config::{Endpoint, documents::KeyAlgorithm, kubeconfig::Kubeconfig, layout};
 use kadm_pki::{PrivateKey, signing_request};
 use kadm_plan::{Client, Error, Kind, Locator, Observed, Plan, Progress, Result, Selection, Step, Wait, plan};
 use kadm_state::{
@@ -114,22 +109,12 @@ pub fn credentials(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
         );
         return Ok(plan.tightened(cluster));
     }
-    let (request, key) = request_of(seen)?;
-    let config = route(Kubeconfig {
-        cluster_name: cluster.config.cluster_name.clone(),
-        server: invitation.server.clone(),
-        authority: Some(Source::Inline(ca.pem())),
-        user_name: kubelet_profile(&node.name).common_name,
-        key: Some(Source::Inline(key.pem().into())),
-        ..Kubeconfig::default()
-    });
-    let node = node.clone();
+    let (request, key) = request_of(seen).map(|(request, key)| (request, key.pem().to_owned()))?;
+    let (user, node) = (kubelet_profile(&node.name).common_name, node.clone());
+    let config = route(Kubeconfig::new(&cluster.config.cluster_name, invitation.server.clone(), ca.pem(), &user));
     let signed = Step::later(move |seen| {
         let certificate = certificate(seen, &request)?.map_err(|cause| Error::new(Kind::Cluster, cause))?;
-        keystore::in_kubelets_store(
-            &node,
-            Kubeconfig { certificate: Some(Source::Inline(certificate)), ..config.clone() },
-        )
+        keystore::in_kubelets_store(&node, config.clone().with_client(certificate, &key))
     });
     Ok(plan.tightened(cluster).then(signed))
 }

@@ -54,8 +54,9 @@ pub fn change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     };
     let mut plan = plan![it.remarks.clone(), Step::Shown(it.describe(if spec.upgrade().is_some() { 0 } else { 2 }))];
     if !it.is_needed() {
+        // A run that was killed halfway has left the kubelet stopped.
         let is_begun = Journal::load(seen)?.has_rewritten(Component::Etcd.name());
-        return Ok(plan.then(if is_begun { start_kubelet(seen)? } else { None }));
+        return Ok(plan.then(if is_begun { Step::start(seen, KUBELET)? } else { None }));
     }
     let (pod, quorum, mut journal) = (it.marked(seen), seen.quorum([]).unwrap_or_default(), Journal::load(seen)?);
     let (own, is_replaced) = (quorum.own(&control_plane), pod != it.live);
@@ -106,7 +107,7 @@ pub fn change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
         }
         plan.push(steps);
     } else {
-        plan.push(start_kubelet(seen)?);
+        plan.push(Step::start(seen, KUBELET)?);
     }
     let (since, server) = (detector.since, has_server.then(|| control_plane.local_endpoint().url()));
     let is_healthy = move |seen: &Observed| match seen.primary(Component::Etcd)? {
@@ -128,20 +129,17 @@ pub fn change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     Ok(plan.then(proven).then(data.map(|data| Step::later(move |seen| Ok(data.discard(seen))))))
 }
 
-/// A run that was killed halfway has left the kubelet stopped.
-fn start_kubelet(seen: &Observed) -> Result<Option<Step>> {
-    Ok((seen.unit(KUBELET)?.state != State::Running).then_some(RESTART))
-}
-
 fn replace(control_plane: &ControlPlane, manifest: &Step, seen: &Observed) -> Result<Plan> {
-    let Some(old) = seen.primary(Component::Etcd)? else { return Ok(plan![manifest.clone(), start_kubelet(seen)?]) };
+    let Some(old) = seen.primary(Component::Etcd)? else {
+        return Ok(plan![manifest.clone(), Step::start(seen, KUBELET)?]);
+    };
     // A kubelet of another version would replace every static pod, with no handover.
     let node = seen.get_as::<Node>(Client::Once, &Locator::node(&control_plane.node.name)).unwrap_or_default();
     let installed = seen.kubelet_version()?.map(|it| it.to_string());
     if node.as_ref().map(nodes::kubelet_version) != installed.as_deref() {
         let warning =
             "another kubelet is installed than the one that runs, so this member will be away for about a minute";
-        return Ok(plan![node.map(|_| Step::Warning(warning.into())), manifest.clone(), start_kubelet(seen)?]);
+        return Ok(plan![node.map(|_| Step::Warning(warning.into())), manifest.clone(), Step::start(seen, KUBELET)?]);
     }
     let (before, name, mirror) = (seen.sandboxes()?, old.pod.name.clone(), Locator::system::<ApiPod>(&old.pod.name));
     let has_sandbox = move |seen: &Observed| {

@@ -55,13 +55,8 @@ impl Data {
             return Plan::default();
         }
         // An API server may have cached what the new member wrote.
-        let stop = Step::later(|seen| {
-            let affected = seen
-                .containers()?
-                .into_iter()
-                .filter(|it| it.is_running() && matches!(it.component, Component::Etcd | Component::ApiServer));
-            Ok(affected.map(|it| Step::Stopped(it, Duration::ZERO)).collect())
-        });
+        let stop =
+            Step::stop_running(Duration::ZERO, |it| matches!(it.component, Component::Etcd | Component::ApiServer));
         // In this order no run, however it ends, takes the failed member's data for the copy.
         let kept = format!("{}/{}{}", self.folder, layout::KEPT_ETCD_DATA, seen.now.strftime("%Y%m%dT%H%M%SZ"));
         plan![

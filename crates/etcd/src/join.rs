@@ -10,7 +10,7 @@ use kadm_plan::{
     cri::Hosting,
     etcd::{Change, Quorum, Seat},
     plan,
-    systemd::{KUBELET, State, Verb},
+    systemd::{KUBELET, Verb},
 };
 use kadm_state::{Join, NodeSpec, manifest, static_pods};
 
@@ -156,7 +156,7 @@ pub fn promote(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
         FailureDetector::new(since.max(kubelet.started).unwrap_or(seen.now), Hosting::Static, pod.as_slice());
     let vote = wait("this etcd member to catch up", &control_plane, &urls, |control_plane, quorum, _| {
         match quorum.own(control_plane) {
-            None => Err(Error::new(Kind::Cluster, "this control-plane node's etcd member was removed while it joined")),
+            None => Err(Error::new(Kind::Cluster, "this node's etcd member was removed while it joined")),
             // A new cluster's log is so short that etcd would promote a learner that has never run.
             Some(own) if !own.is_healthy() => {
                 Ok(Progress::Pending("it has no leader; open TCP port 2380 between the control-plane nodes".into()))
@@ -166,6 +166,6 @@ pub fn promote(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
         }
     });
     let outcome = Some("this machine votes in etcd now: keep it on, and run the same command again or `kadm reset`");
-    let start = (kubelet.state != State::Running).then_some(Step::Service(Verb::Restart, KUBELET));
+    let start = Step::start(seen, KUBELET)?;
     Ok(plan![start, vote.guarded(&detector), Step::OnFailure(Fallback { outcome, ..Fallback::default() })])
 }

@@ -42,7 +42,7 @@ pub(crate) fn discard(control_plane: &ControlPlane, seen: &Observed) -> Plan {
     plan![Plan::absent([Component::Etcd.manifest_path(), layout::WITHHELD_ETCD.into()]), pods, data]
 }
 
-/// Whether etcd would go on without this control-plane node's member.
+/// Whether etcd would go on without this node's member.
 pub fn can_retire(quorum: &Quorum, control_plane: &ControlPlane) -> bool {
     quorum
         .own(control_plane)
@@ -77,7 +77,7 @@ pub fn check_leaving(seen: &Observed, control_plane: &ControlPlane, hints: &[Str
     let quorum = match seen.quorum(hints) {
         Ok(quorum) => quorum,
         Err(error) if error.0.kind == Kind::Cluster && etcd::known_urls(seen, control_plane).len() > 1 => {
-            return Err(refusal("neither this control-plane node's etcd member nor any other answers".into()));
+            return Err(refusal("neither this node's etcd member nor any other answers".into()));
         }
         // A lone control-plane node that is broken is the usual reason for a reset.
         Err(_) => return Ok(()),

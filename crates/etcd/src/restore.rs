@@ -12,7 +12,7 @@ use kadm_plan::{
     cri::{Exit, Hosting},
     etcd::Change,
     plan,
-    systemd::{KUBELET, State, Verb},
+    systemd::{KUBELET, Verb},
 };
 use kadm_state::{
     NodeSpec, Phase, Restore,
@@ -107,7 +107,7 @@ pub fn restore(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let folder = format!("{data_dir}/{JOB}");
     let leftovers = Plan::absent([RESTORE_MANIFEST, &folder]);
     Ok(plan![
-        (seen.unit(KUBELET)?.state != State::Running).then_some(Step::Service(Verb::Restart, KUBELET)),
+        Step::start(seen, KUBELET)?,
         leftovers.clone(),
         Step::OnFailure(Fallback { plan: leftovers, ..Fallback::default() }),
         Step::PrivateFolder(data_dir.clone()),
@@ -176,36 +176,24 @@ fn install(restore: &Restore, data_dir: &str, seen: &Observed) -> Plan {
 
 /// Starts the member on its restored data, and leaves the time there by which a lost member is told from this one.
 pub fn announce_restore(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    let (Some(restore), Some(control_plane), Some((mark, text))) =
-        (spec.restore(), spec.member(), etcd::restore_mark(spec, seen))
-    else {
+    let mark = etcd::restore_mark(spec, seen).filter(|(_, text)| !text.ends_with(ANNOUNCED));
+    let (Some(restore), Some(control_plane), Some((mark, text))) = (spec.restore(), spec.member(), mark) else {
         return Ok(Plan::default());
     };
     let pods: Vec<_> = spec.pods.iter().filter(|pod| pod.component() == Component::Etcd).cloned().collect();
-    let start =
-        |unit| Result::Ok((seen.unit(unit)?.state != State::Running).then_some(Step::Service(Verb::Restart, unit)));
     let has_leader =
         |seen: &Observed| Ok(Progress::when(seen.quorum([]).is_ok_and(|it| it.leader().is_some()), "it has no leader"));
-    Ok(if text.ends_with(ANNOUNCED) {
-        Plan::default()
-    } else {
-        plan![
-            spec.selects(Phase::Manifests).then(|| static_pods::plan(seen, &control_plane, &pods)).transpose()?,
-            start(KUBELET)?,
-            if control_plane.cluster.kadm.agent { start(layout::AGENT_UNIT)? } else { None },
-            Wait::new("etcd", spec.limit(), has_leader).guarded(&FailureDetector::new(
-                seen.now,
-                Hosting::Static,
-                &pods
-            )),
-            Step::Etcd(
-                url(control_plane.api.ip(), layout::ETCD_CLIENT_PORT),
-                Change::Put(etcd::RESTORED_KEY, restore.time.to_string())
-            ),
-            Step::absent(etcd::STOPPED),
-            Step::Quiet(Step::secret(mark, text + ANNOUNCED).into()),
-        ]
-    })
+    let detector = FailureDetector::new(seen.now, Hosting::Static, &pods);
+    let member = url(control_plane.api.ip(), layout::ETCD_CLIENT_PORT);
+    Ok(plan![
+        spec.selects(Phase::Manifests).then(|| static_pods::plan(seen, &control_plane, &pods)).transpose()?,
+        Step::start(seen, KUBELET)?,
+        if control_plane.cluster.kadm.agent { Step::start(seen, layout::AGENT_UNIT)? } else { None },
+        Wait::new("etcd", spec.limit(), has_leader).guarded(&detector),
+        Step::Etcd(member, Change::Put(etcd::RESTORED_KEY, restore.time.to_string())),
+        Step::absent(etcd::STOPPED),
+        Step::Quiet(Step::secret(mark, text + ANNOUNCED).into()),
+    ])
 }
 
 #[cfg(test)]

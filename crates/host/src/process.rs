@@ -60,11 +60,6 @@ pub fn command_line(id: u32) -> Vec<String> {
     says(id, "cmdline").split_terminator('\0').map(str::to_owned).collect()
 }
 
-/// The running program, even if its file has been replaced since it started.
-pub fn own_binary() -> Result<Vec<u8>> {
-    Ok(Files::default().read_whole("/proc/self/exe")?.unwrap_or_default())
-}
-
 /// Makes `root` this process's `/`.
 pub fn enter_root(root: &Path) -> Result<()> {
     let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));

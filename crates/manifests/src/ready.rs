@@ -8,7 +8,7 @@ use kadm_state::{NodeSpec, known_good::KnownGood, manifest};
 
 use crate::kubelet;
 
-/// How long a shared endpoint may turn connections away once this control-plane node's own API server is ready.
+/// How long a shared endpoint may turn connections away once this node's own API server is ready.
 const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Waits for the kubelet and for the pods that are on the disk, and stops early on a sure failure.

@@ -87,6 +87,27 @@ pub struct ComponentStatus {
     pub unobserved: bool,
 }
 
+impl ComponentStatus {
+    /// The status of a component that has no standby and no known-good spec.
+    pub fn new(component: Component, serving: Server, reason: String, since: Timestamp) -> Self {
+        let (standby_active, standby_ready, has_known_good, unproven, barred, handovers, unobserved) =
+            Default::default();
+        Self {
+            component,
+            serving,
+            reason,
+            since,
+            standby_active,
+            standby_ready,
+            has_known_good,
+            unproven,
+            barred,
+            handovers,
+            unobserved,
+        }
+    }
+}
+
 impl Status {
     pub fn of(&self, component: Component) -> Option<&ComponentStatus> {
         self.components.iter().find(|status| status.component == component)

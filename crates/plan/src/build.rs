@@ -1,11 +1,15 @@
 //! Putting plans together.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use kadm_config::Cluster;
 use serde_json::Value;
 
-use crate::{Locator, Mode, Observed, Patch, Plan, Result, Step, Wait};
+use crate::{
+    Locator, Mode, Observed, Patch, Plan, Result, Step, Wait,
+    cri::Container,
+    systemd::{State, Verb},
+};
 
 impl Plan {
     pub fn push(&mut self, steps: impl Into<Plan>) -> &mut Self {
@@ -84,6 +88,19 @@ impl Step {
 
     pub fn later(plan: impl Fn(&Observed) -> Result<Plan> + Send + Sync + 'static) -> Self {
         Self::Later(Arc::new(plan))
+    }
+
+    /// Stops those of the control plane's containers that run by then and are `chosen`.
+    pub fn stop_running(grace: Duration, chosen: fn(&Container) -> bool) -> Self {
+        Self::later(move |seen| {
+            let running = seen.containers()?.into_iter().filter(|it| it.is_running() && chosen(it));
+            Ok(running.map(|it| Self::Stopped(it, grace)).collect())
+        })
+    }
+
+    /// Starts a service, unless it runs.
+    pub fn start(seen: &Observed, unit: &'static str) -> Result<Option<Self>> {
+        Ok((seen.unit(unit)?.state != State::Running).then_some(Self::Service(Verb::Restart, unit)))
     }
 
     /// Steps whose failure is only a warning.

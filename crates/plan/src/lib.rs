@@ -33,3 +33,11 @@ pub use step::{Fallback, Plan, Progress, Step, Wait};
 pub fn digest(content: impl AsRef<[u8]>) -> String {
     kadm_config::hex(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, content.as_ref()).as_ref())
 }
+
+/// Declares gRPC messages, with only the fields that kadm uses.
+#[macro_export]
+macro_rules! messages {
+    ($($(#[$meta:meta])* $name:ident $fields:tt)+) => {
+        $($(#[$meta])* #[derive(Clone, PartialEq, prost::Message)] pub struct $name $fields)+
+    };
+}

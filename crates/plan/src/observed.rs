@@ -129,6 +129,10 @@ pub struct Observed {
     missed: RefCell<Vec<Query>>,
 }
 
+fn unobserved() -> Error {
+    Error::new(Kind::Host, "this has not been observed")
+}
+
 /// serde's message may quote the value, which could be a Secret's.
 fn typed<T: DeserializeOwned>(object: Value) -> Result<T> {
     serde_json::from_value(object)
@@ -147,12 +151,17 @@ impl Observed {
         if !self.missed.borrow().contains(&query) {
             self.missed.borrow_mut().push(query);
         }
-        Err(Error::new(Kind::Host, "this has not been observed"))
+        Err(unobserved())
     }
 
     /// What was looked up in vain since the last call. A result is void unless this is empty.
     pub fn take_missed(&mut self) -> Vec<Query> {
         self.missed.take()
+    }
+
+    /// Fails if something has been looked up in vain, so that costly work is not done for a result that is void.
+    pub fn check_is_whole(&self) -> Result<()> {
+        if self.missed.borrow().is_empty() { Ok(()) } else { Err(unobserved()) }
     }
 
     pub fn add(&mut self, query: Query, answer: Result<Answer>) {

@@ -130,10 +130,8 @@ pub fn publish(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 /// A restored control-plane node is its cluster's only one.
 pub fn forget_former_nodes(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let Some(record) = spec.restore().and(spec.record.control_plane()) else { return Ok(Plan::default()) };
-    let (own, endpoints) =
-        (&record.control_plane.node.name, seen.all::<Node>(nodes::labelled(layout::CONTROL_PLANE_LABEL))?);
-    let others =
-        endpoints.iter().filter(|it| it.name() != own.as_str()).map(|it| Ok(node::forget(&it.name().parse()?)));
+    let (own, all) = (&record.control_plane.node.name, seen.all::<Node>(nodes::labelled(layout::CONTROL_PLANE_LABEL))?);
+    let others = all.iter().filter(|it| it.name() != own.as_str()).map(|it| Ok(node::forget(&it.name().parse()?)));
     Ok(others.collect::<Result<Plan>>()?.then((!record.self_hosted).then(|| workloads::leave(own))))
 }
 

@@ -8,7 +8,7 @@ use kadm_components::{
 };
 use kadm_config::{
     Component, ControlPlane,
-    kubeconfig::{Kubeconfig, Source},
+    kubeconfig::Kubeconfig,
     layout::{self, AGENT_BINARY, AGENT_CONF, AGENT_UNIT},
 };
 use kadm_pki::Profile;
@@ -102,18 +102,10 @@ pub fn identity(seen: &Observed, control_plane: &ControlPlane) -> Result<Plan> {
         Profile::client(format!("kadm:agent:{}", control_plane.node.name), &[GROUP]),
         seen.key(AGENT_CONF, control_plane.cluster.key_algorithm())?,
     );
-    let config = Kubeconfig {
-        cluster_name: control_plane.cluster.config.cluster_name.clone(),
-        server: control_plane.local_endpoint().url(),
-        authority: Some(Source::Inline(ca.bundle.pem())),
-        certificate: Some(Source::Inline(
-            signer.issue(&profile, &key, seen.now, control_plane.cluster.config.certificate_validity.0)?.pem(),
-        )),
-        key: Some(Source::Inline(key.pem().into())),
-        user_name: profile.common_name,
-        ..Kubeconfig::default()
-    };
-    Ok(Step::secret(AGENT_CONF, config.to_yaml()).into())
+    let (cluster, server) = (&control_plane.cluster.config, control_plane.local_endpoint().url());
+    let certificate = signer.issue(&profile, &key, seen.now, cluster.certificate_validity.0)?.pem();
+    let config = Kubeconfig::new(&cluster.cluster_name, server, ca.bundle.pem(), &profile.common_name);
+    Ok(Step::secret(AGENT_CONF, config.with_client(certificate, key.pem()).to_yaml()).into())
 }
 
 /// The agent's program with its spare, and its unit.

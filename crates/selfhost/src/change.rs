@@ -200,9 +200,8 @@ fn hosted(spec: &NodeSpec, seen: &Observed, moves: &[Move]) -> Result<Plan> {
             waits.push(healthy(spec, &it.wanted, seen.now).guarded(&detector));
         }
         if it.live != it.wanted || it.is_written() {
-            let endpoints =
-                u32::try_from(seen.all::<Node>(nodes::labelled(layout::SELF_HOSTED_LABEL))?.len()).unwrap_or(1);
-            waits.push(rollout::wait(&locator, Extent::EveryPod, spec.limit() * endpoints.max(1)).guarded(&detector));
+            let nodes = u32::try_from(seen.all::<Node>(nodes::labelled(layout::SELF_HOSTED_LABEL))?.len()).unwrap_or(1);
+            waits.push(rollout::wait(&locator, Extent::EveryPod, spec.limit() * nodes.max(1)).guarded(&detector));
         }
     }
     Ok(plan.then(waits))

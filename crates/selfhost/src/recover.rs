@@ -85,10 +85,7 @@ pub fn recover(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
         ]);
     }
     // A broken self-hosted server that still holds the port would take a share of the connections.
-    let stop = Step::later(|seen| {
-        let hosted = seen.containers()?.into_iter().filter(|it| it.is_running() && it.hosting == Hosting::SelfHosted);
-        Ok(hosted.map(|it| Step::Stopped(it, Duration::from_secs(2))).collect())
-    });
+    let stop = Step::stop_running(Duration::from_secs(2), |it| it.hosting == Hosting::SelfHosted);
     let mut plan = plan![
         Step::OnFailure(Fallback { plan: agent.clone().into(), ..Fallback::default() }),
         Step::Service(Verb::Stop, AGENT_UNIT),

@@ -45,10 +45,10 @@ pub(crate) fn label_early(seen: &Observed, node: &DnsName) -> Result<Option<Step
 pub(crate) fn enter(spec: &NodeSpec, primaries: &[Pod]) -> Step {
     let (node, given, primaries) = (spec.node().name.clone(), spec.workloads.clone(), primaries.to_vec());
     Step::later(move |seen| {
-        let endpoints = other_nodes(seen, &node)? + 1;
+        let replicas = other_nodes(seen, &node)? + 1;
         let wanted = primaries.iter().map(|pod| {
             let own = given.iter().find(|workload| workload["metadata"]["name"] == pod.component().workload_name());
-            let mut workload = own.cloned().unwrap_or_else(|| workload::workload(pod, endpoints));
+            let mut workload = own.cloned().unwrap_or_else(|| workload::workload(pod, replicas));
             workload["metadata"]["namespace"] = "kube-system".into();
             workload
         });

@@ -61,12 +61,10 @@ mod tests {
         let list = EndpointList { endpoints: vec!["192.0.2.1:6443".parse().unwrap()] };
         let holding = |text: &str| ConfigMap { data: Some([(KEY.into(), text.into())].into()), ..ConfigMap::default() };
         assert_eq!(EndpointList::checked(&holding(&stored::encode(&list))).unwrap(), list);
-        for spoilt in
-            [ConfigMap::default(), holding("{"), holding("[]"), holding(r#"{"format": 1, "control-plane nodes": 7}"#)]
-        {
+        for spoilt in [ConfigMap::default(), holding("{"), holding("[]"), holding(r#"{"format": 1, "masters": 7}"#)] {
             assert_eq!(EndpointList::checked(&spoilt).unwrap(), EndpointList::default());
         }
-        let error = EndpointList::checked(&holding(r#"{"format": 2, "control-plane nodes": []}"#)).unwrap_err();
+        let error = EndpointList::checked(&holding(r#"{"format": 2, "masters": []}"#)).unwrap_err();
         assert!(error.to_string().contains("from a newer kadm"), "{error}");
     }
 }

@@ -34,7 +34,7 @@ pub fn folder(etcd: &Pod) -> Option<String> {
     etcd.host_path(etcd.flag("data-dir")?)
 }
 
-/// `master` with the tag of the etcd that has its data, unless the user has named one. The release's own may be older,
+/// `control_plane` with the tag of the etcd that has its data, unless the user has named one. The release's own may be older,
 /// or a minor release ahead, and only `apply` and `upgrade` check such a move.
 pub fn with_present_image(files: &impl Disk, control_plane: &ControlPlane) -> ControlPlane {
     let present =
@@ -80,7 +80,7 @@ pub fn removal(files: &impl Disk, folder: &str) -> Plan {
     Plan::absent(copies.into_iter().chain([Path::new(folder).join("member")]))
 }
 
-/// The client URLs of this control-plane node's member, and of the others that its disk names.
+/// The client URLs of this node's member, and of the others that its disk names.
 pub fn known_urls(files: &impl Disk, control_plane: &ControlPlane) -> BTreeSet<String> {
     if let Some(external) = &control_plane.cluster.config.etcd.external {
         return external.endpoints.iter().cloned().collect();

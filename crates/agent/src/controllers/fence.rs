@@ -12,7 +12,7 @@ use kadm_cluster::etcd::Etcd;
 use kadm_config::{Component, ControlPlane};
 use kadm_host::Files;
 use kadm_plan::{
-    Result, Step,
+    Plan, Result, Step,
     etcd::{Change, Status},
     plan,
     systemd::{KUBELET, Verb},
@@ -73,25 +73,11 @@ async fn is_left_behind(files: &Files, control_plane: &ControlPlane, own: &Etcd,
 /// The alarm stops writes, but not reads. So the kubelet is turned off, for later boots too, and the components
 /// stopped.
 async fn stop(run: &Run) -> Result<()> {
-    if run
-        .apply(plan![
-            Step::secret(STOPPED, WHY_STOPPED),
-            Step::Service(Verb::Disable, KUBELET),
-            Step::Service(Verb::Stop, KUBELET)
-        ])
-        .await?
-    {
+    let kubelet = [Verb::Disable, Verb::Stop].map(|verb| Step::Service(verb, KUBELET));
+    if run.apply(plan![Step::secret(STOPPED, WHY_STOPPED), Plan::from_iter(kubelet)]).await? {
         run.warn(WHY_STOPPED);
     }
-    let serving = |seen: &kadm_plan::Observed| {
-        Ok(seen
-            .containers()?
-            .into_iter()
-            .filter(|it| it.is_running() && it.component != Component::Etcd)
-            .map(|it| Step::Stopped(it, Duration::ZERO))
-            .collect())
-    };
-    run.converge(serving).await.map(drop)
+    run.apply(Step::stop_running(Duration::ZERO, |it| it.component != Component::Etcd)).await.map(drop)
 }
 
 /// Stops this machine once its cluster turns out to have been restored elsewhere.

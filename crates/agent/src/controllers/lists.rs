@@ -30,10 +30,10 @@ pub async fn follow_control_plane(run: &Run, api: Api, control_plane: &ControlPl
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     };
-    let (slices, endpoints, tokens) = (directory::slices(), nodes::labelled(CONTROL_PLANE_LABEL), issued::secrets());
+    let (slices, members, tokens) = (directory::slices(), nodes::labelled(CONTROL_PLANE_LABEL), issued::secrets());
     let Err(lost) = tokio::select! {
         lost = api.watch(&slices, |it| directory::serving(&it), |_| changed.notify_one()) => lost,
-        lost = api.watch(&endpoints, |it| nodes::internal_addresses(&it), |_| changed.notify_one()) => lost,
+        lost = api.watch(&members, |it| nodes::internal_addresses(&it), |_| changed.notify_one()) => lost,
         lost = api.watch(&tokens, |it: Secret| it.metadata.resource_version, |_| changed.notify_one()) => lost,
         failed = act => return failed,
     };

@@ -107,12 +107,12 @@ impl Located {
 
     /// Refuses to found a second cluster beside one that these machines run.
     pub async fn check_none_is_up(&self, ignored: &[String]) -> Result<()> {
-        let endpoints = self.others().filter(|other| other.has(Role::ControlPlane));
+        let candidates = self.others().filter(|other| other.has(Role::ControlPlane));
         let ask = async |other: &Machine| {
             network::reach(&other.endpoint(layout::API_PORT)).await.ok().map(|()| other.name.to_string())
         };
         let up: Vec<_> =
-            stream::iter(endpoints).map(ask).buffered(SIDE_BY_SIDE).filter_map(async |it| it).collect().await;
+            stream::iter(candidates).map(ask).buffered(SIDE_BY_SIDE).filter_map(async |it| it).collect().await;
         if up.is_empty() || kadm_preflight::is_ignored(ignored, "Inventory") {
             return Ok(());
         }

@@ -139,12 +139,8 @@ fn pinned(ca: &Bundle, invitation: &Invitation, endpoint: &Endpoint) -> Result<B
     })
 }
 
-async fn ask_service(
-    invitation: &Invitation,
-    control_plane: &Endpoint,
-    port: Port,
-) -> std::result::Result<Trusted, Setback> {
-    let (token, endpoint) = (&invitation.token, Endpoint { host: control_plane.host.clone(), port: Some(port) });
+async fn ask_service(invitation: &Invitation, api: &Endpoint, port: Port) -> std::result::Result<Trusted, Setback> {
+    let (token, endpoint) = (&invitation.token, Endpoint { host: api.host.clone(), port: Some(port) });
     check_expiry(invitation, kadm_host::now())?;
     network::reach(&endpoint).await.map_err(|cause| unreached(&endpoint, &cause))?;
     let server = format!("http://{endpoint}");
@@ -157,8 +153,8 @@ async fn ask_service(
         .map_err(|error| refused(format!("the CA from {server}: {error}")))?;
     // Any holder of the token could have signed this, so nothing in it but the pinned CA is trusted.
     let ca = pinned(&ca, invitation, &endpoint)?;
-    network::reach(control_plane).await.map_err(|cause| unreached(control_plane, &cause))?;
-    let mut trusted = Trusted { ca, server: control_plane.url(), advertised: control_plane.url() };
+    network::reach(api).await.map_err(|cause| unreached(api, &cause))?;
+    let mut trusted = Trusted { ca, server: api.url(), advertised: api.url() };
     let bearer = Credentials { token: Some(token.expose()), ..Credentials::default() };
     let published = signed_kubeconfig(&trusted.client(&bearer)?, token).await?;
     (trusted.ca, trusted.advertised) = describe("cluster-info", &published)?;

@@ -95,10 +95,7 @@ fn delist(seen: &Observed, control_plane: &ControlPlane) -> Result<Plan> {
     let (found, own) = (seen.get(&Locator::node(&control_plane.node.name))?, seen.addresses()?);
     let is_own = found.is_none_or(|node| nodes::internal_addresses(&node).iter().any(|it| own.contains(it)));
     // The API servers drain, and take themselves out of the `kubernetes` Service, while they still have etcd.
-    let drain = Step::later(|seen| {
-        let serving = seen.containers()?.into_iter().filter(|it| it.is_running() && it.component != Component::Etcd);
-        Ok(serving.map(|it| Step::Stopped(it, Duration::from_secs(15))).collect())
-    });
+    let drain = Step::stop_running(Duration::from_secs(15), |it| it.component != Component::Etcd);
     let delisted = is_own
         .then(|| node::forget(&control_plane.node.name).then(relist(control_plane, vec![control_plane.api.ip()])));
     Ok(plan![Step::optional(plan![Step::Service(Verb::Stop, KUBELET), drain]), delisted])

@@ -96,20 +96,8 @@ async fn probe(files: &Files, component: Component, now: Timestamp) -> Component
         Err(error) if standby_ready && component != Component::ApiServer => (Server::Standby, error.0.message),
         Err(error) => (Server::Nobody, error.0.message),
     };
-    let has_known_good = good.is_some();
-    ComponentStatus {
-        component,
-        serving,
-        reason,
-        since: now,
-        standby_active: standby_ready,
-        standby_ready,
-        has_known_good,
-        unproven: None,
-        barred: false,
-        unobserved: false,
-        handovers: 0,
-    }
+    let status = ComponentStatus::new(component, serving, reason, now);
+    ComponentStatus { standby_active: standby_ready, standby_ready, has_known_good: good.is_some(), ..status }
 }
 
 /// What the cluster knows about a primary that the runtime does not, such as an image that cannot be pulled.

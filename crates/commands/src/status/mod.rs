@@ -102,10 +102,9 @@ impl Report {
         let problem;
         (self.agent, problem) = match agent::status().await {
             Ok(status) => {
-                let down = status.endpoints.iter().filter(|control_plane| !control_plane.healthy);
-                self.problems.extend(down.map(|control_plane| {
-                    format!("the control-plane node at {} does not answer", control_plane.address)
-                }));
+                let down = status.endpoints.iter().filter(|it| !it.healthy).map(|it| it.address);
+                self.problems
+                    .extend(down.map(|address| format!("the control-plane node at {address} does not answer")));
                 (self.components, self.endpoints) = (status.components, status.endpoints);
                 if status.paused {
                     (AgentState::Paused, Some("the agent is paused; `kadm agent resume` ends that"))

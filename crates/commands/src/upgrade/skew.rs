@@ -56,12 +56,12 @@ pub fn check(
     let (nodes, own, stored) = (seen.all::<Node>(nodes::all())?, &record.cluster().version, &stored.version);
     let kubelets: Vec<_> =
         nodes.iter().filter_map(|node| Some((node.name(), nodes::kubelet_version(node).parse().ok()?))).collect();
-    let endpoints = || nodes.iter().filter(|node| node.label(layout::CONTROL_PLANE_LABEL).is_some());
+    let control_plane = || nodes.iter().filter(|node| node.label(layout::CONTROL_PLANE_LABEL).is_some());
     let mut found =
         judge(if to.minor < own.max(stored).minor { own.max(stored) } else { own.min(stored) }, to, &kubelets, options);
     let behind = nodes.iter().filter(|node| pending::of(node) == Some(pending::APPLY) && to != stored);
     found.soft.extend(behind.map(|node| format!("{} has yet to run `kadm apply`", node.name())));
-    let others = endpoints().filter(|node| node.name() != record.node().name.as_str() && to != stored);
+    let others = control_plane().filter(|node| node.name() != record.node().name.as_str() && to != stored);
     let unfinished = others.filter(|node| pending::of(node) == Some(pending::UPGRADE) && own == stored);
     found
         .soft
@@ -78,7 +78,7 @@ pub fn check(
             .remedy(remedy));
     }
 
-    let down = endpoints().filter(|node| nodes::readiness(node) != Some(true));
+    let down = control_plane().filter(|node| nodes::readiness(node) != Some(true));
     let mut failures: Vec<_> = down
         .map(|node| ("ControlPlaneNodesReady", format!("the control-plane node {} is not Ready", node.name())))
         .collect();

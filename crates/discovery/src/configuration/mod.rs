@@ -143,10 +143,10 @@ fn concern(cluster: &Cluster, node: &Node) -> Value {
         (config.api_server.cert_sans, config.controller_manager, config.scheduler) =
             (sans, Default::default(), Default::default());
     }
-    let endpoints = json!([config, cluster.kadm.snapshots, cluster.kadm.discovery_service, cluster.kadm.node_labels]);
+    let shared = json!([config, cluster.kadm.snapshots, cluster.kadm.discovery_service, cluster.kadm.node_labels]);
     json!([
         cluster.kubelet.0,
-        has(layout::CONTROL_PLANE_LABEL).then_some(endpoints),
+        has(layout::CONTROL_PLANE_LABEL).then_some(shared),
         has(layout::ETCD_LABEL).then_some(&config.etcd)
     ])
 }

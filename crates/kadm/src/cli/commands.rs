@@ -193,17 +193,17 @@ pub enum Upgrade {
     Apply {
         #[command(flatten)]
         target: Target,
-        /// Renew this control-plane node's certificates too [default: true]
+        /// Renew this node's certificates too [default: true]
         #[arg(long)]
         certificate_renewal: Option<bool>,
     },
     /// Bring this node to the cluster's version
     #[command(args = takes(&[UPGRADE, CHANGING]))]
     Node {
-        /// Renew this control-plane node's certificates too [default: true]
+        /// Renew this node's certificates too [default: true]
         #[arg(long)]
         certificate_renewal: Option<bool>,
-        /// Upgrade this control-plane node's etcd member too [default: true]
+        /// Upgrade this node's etcd member too [default: true]
         #[arg(long)]
         etcd_upgrade: Option<bool>,
     },
@@ -219,7 +219,7 @@ pub struct Target {
     /// Accept a release candidate
     #[arg(long)]
     pub allow_release_candidate_upgrades: Option<bool>,
-    /// Upgrade this control-plane node's etcd member too [default: true]
+    /// Upgrade this node's etcd member too [default: true]
     #[arg(long)]
     pub etcd_upgrade: Option<bool>,
     /// Print the ClusterConfiguration that is used

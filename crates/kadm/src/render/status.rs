@@ -28,10 +28,7 @@ pub fn text(report: &Report) -> String {
     }
     if !report.endpoints.is_empty() {
         let state = |healthy| if healthy { "healthy" } else { "down" };
-        let rows = report
-            .endpoints
-            .iter()
-            .map(|control_plane| [control_plane.address.to_string(), state(control_plane.healthy).into()]);
+        let rows = report.endpoints.iter().map(|it| [it.address.to_string(), state(it.healthy).into()]);
         parts.push(table(["API SERVER", "STATE"], rows));
     }
     parts.extend(report.etcd.as_ref().map(|etcd| match &etcd.leader {

@@ -89,6 +89,13 @@ fn upgrade() {
     assert!(end.runs(Component::Scheduler).contains("kube-scheduler:v1.34.3"));
 }
 
+/// Only a patch release can be gone back from.
+#[test]
+fn upgrade_to_a_patch_release() {
+    let to = |patch| move |it: &World| specs::upgrade(it, &HOSTED, Version::new(33, patch));
+    check("upgrade-patch", &HOSTED, &to(5), Some(&to(4)));
+}
+
 #[test]
 fn pivot() {
     check(
@@ -126,13 +133,13 @@ fn restore() {
 
 #[test]
 fn renewal_that_was_asked_for() {
-    let end = check("renew", &STATIC, &|it| specs::renew(it, &STATIC), None);
+    let end = check("renew", &STATIC, &|it| specs::renew(it, &STATIC), Some(&|it| specs::apply(it, &STATIC, |_| {})));
     assert_ne!(end.node().disk.text_or_empty(layout::ADMIN_CONF), STATIC.node().disk.text_or_empty(layout::ADMIN_CONF));
 }
 
 #[test]
 fn renewal_by_the_agent() {
-    check("renew-due", &HOSTED.days_later(200), &specs::renew_due, None);
+    check("renew-due", &HOSTED.days_later(200), &specs::renew_due, Some(&|it| specs::apply(it, &HOSTED, |_| {})));
 }
 
 /// Wherever a bad change is stopped, running it again fails and stores nothing, and the earlier file takes all of it

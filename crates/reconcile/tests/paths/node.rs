@@ -113,20 +113,8 @@ impl Node {
             } else {
                 Server::Nobody
             };
-            let (reason, since) = Default::default();
-            ComponentStatus {
-                component,
-                serving,
-                reason,
-                since,
-                standby_active: standby,
-                standby_ready: standby,
-                has_known_good: true,
-                unproven: None,
-                barred: false,
-                handovers: 0,
-                unobserved: false,
-            }
+            let status = ComponentStatus::new(component, serving, String::new(), Timestamp::default());
+            ComponentStatus { standby_active: standby, standby_ready: standby, has_known_good: true, ..status }
         };
         agent::Status {
             components: Component::CONTROL_PLANE.map(of).into(),

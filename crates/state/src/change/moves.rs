@@ -1,7 +1,7 @@
 //! What is to become of each component: its static pod, or its workload's template.
 
 use kadm_components::{
-    Pod, handover,
+    Pod, Situation, handover,
     merge::{Edit, RESTARTED, merge},
     static_pod, workload,
 };
@@ -28,7 +28,7 @@ pub struct Move {
     pub configured: Value,
     pub is_hosted: bool,
     pub edits: Vec<Edit>,
-    /// The files that this control-plane node's process has not read as they are now.
+    /// The files that this node's process has not read as they are now.
     pub changed_files: Vec<String>,
     /// Whether an earlier run has begun it, and its process is not running.
     pub is_down: bool,
@@ -121,8 +121,10 @@ impl Move {
 pub fn moves(spec: &NodeSpec, seen: &Observed, chosen: &[Component]) -> Result<Vec<Move>> {
     let (Some(existing), Some(new)) = (spec.existing(), spec.member()) else { return Ok(Vec::new()) };
     let components = new.components().into_iter().filter(|it| chosen.contains(it));
-    let mut moves =
-        components.filter_map(|it| survey(existing, &new, seen, it).transpose()).collect::<Result<Vec<_>>>()?;
+    let (journal, situation) = (Journal::load(seen)?, static_pods::situation(seen, &new)?);
+    // Every component is looked at even after an error, so that all that they lack is observed at once.
+    let found: Vec<_> = components.map(|it| survey(existing, &new, (&journal, &situation), seen, it)).collect();
+    let mut moves = found.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
     if let Some(upgrade) = spec.upgrade().filter(|_| !existing.is_rollback) {
         moves.iter_mut().for_each(|it| {
             it.remarks.0.extend(removed::from_pod(&mut it.wanted, &mut it.edits, &new.cluster.version).0)
@@ -151,8 +153,14 @@ fn live(seen: &Observed, component: Component, is_hosted: bool) -> Result<Value>
     }
 }
 
-fn survey(existing: &Existing, new: &ControlPlane, seen: &Observed, component: Component) -> Result<Option<Move>> {
-    let (Some(record), journal) = (existing.record.member(), Journal::load(seen)?) else { return Ok(None) };
+fn survey(
+    existing: &Existing,
+    new: &ControlPlane,
+    (journal, situation): (&Journal, &Situation),
+    seen: &Observed,
+    component: Component,
+) -> Result<Option<Move>> {
+    let Some(record) = existing.record.member() else { return Ok(None) };
     let (is_hosted, is_begun) =
         (record.self_hosted && component != Component::Etcd, journal.has_rewritten(component.name()));
     if existing.is_rollback && !is_begun {
@@ -160,8 +168,10 @@ fn survey(existing: &Existing, new: &ControlPlane, seen: &Observed, component: C
     }
     let pod =
         |json| Pod::new(component, json).map_err(|cause| Error::input(format!("{component}, with its edits: {cause}")));
-    let (mut old, mut new, live, mut remarks) =
-        (record.control_plane, new.clone(), live(seen, component, is_hosted)?, Plan::default());
+    let (live, primary) = (live(seen, component, is_hosted), seen.primary(component));
+    let proven = KnownGood::load(seen, component).unwrap_or_default().filter(|_| !is_begun);
+    let (live, primary) = seen.check_is_whole().and_then(|()| Ok((live?, primary?)))?;
+    let (mut old, mut new, mut remarks) = (record.control_plane, new.clone(), Plan::default());
     if is_hosted {
         // A workload is the cluster's, so it starts from the stored configuration.
         old.cluster = existing.stored.clone();
@@ -176,7 +186,7 @@ fn survey(existing: &Existing, new: &ControlPlane, seen: &Observed, component: C
         )?;
     }
     let render = |control_plane: &ControlPlane| {
-        let pod = static_pod(control_plane, component, &static_pods::situation(seen, control_plane)?)?;
+        let pod = static_pod(control_plane, component, situation)?;
         Result::Ok(if is_hosted { workload::workload(&pod, 1)["spec"]["template"].take() } else { pod.json().clone() })
     };
     let ((configured, unchanged), rendered) = (journal.before(component.name(), &render(&old)?, &live), render(&new)?);
@@ -213,8 +223,7 @@ fn survey(existing: &Existing, new: &ControlPlane, seen: &Observed, component: C
         remarks.push(kadm_plan::Step::Warning("etcd serves on its new version, and stays on it".into()));
         wanted = live.clone();
     }
-    let (primary, proven) =
-        (seen.primary(component)?, KnownGood::load(seen, component).unwrap_or_default().filter(|_| !is_begun));
+
     let differs_from_proven = |host: &String| {
         let good = proven.as_ref()?;
         let (_, text) = good.files.iter().find(|it| good.pod.host_path(it.0).as_ref() == Some(host))?;
