@@ -186,6 +186,9 @@ impl Machine for Simulated {
                 api.put(has_api.and_then(|()| api.patched(locator, Patch::Apply, object))?)
             }
             Step::Patched(locator, kind, patch) => api.put(has_api.and_then(|()| api.patched(locator, *kind, patch))?),
+            Step::NoObject(locator) if locator.all.kind == "Pod" => {
+                has_api.map(|()| node.processes.retain(|it| it.container.pod.name != locator.name))?
+            }
             Step::NoObject(locator) | Step::NoDeadPod(locator) => drop(has_api.map(|()| api.objects.remove(locator))?),
             Step::Etcd(_, Change::AddLearner(peer)) => world.add_member(peer, true),
             Step::Etcd(_, Change::Promote(member)) => world.members[member.id as usize - 1].is_learner = false,
