@@ -15,8 +15,8 @@ pub fn kind(component: Component) -> &'static str {
     if component == Component::ApiServer { "DaemonSet" } else { "Deployment" }
 }
 
-/// The workload that runs `primary` on each of `masters` self-hosted control-plane nodes.
-pub fn workload(primary: &Pod, endpoints: usize) -> Value {
+/// The workload that runs `primary` on each of `nodes` self-hosted control-plane nodes.
+pub fn workload(primary: &Pod, nodes: usize) -> Value {
     let component = primary.component();
     let name = component.workload_name();
     let mut pod = primary.clone();
@@ -59,7 +59,7 @@ pub fn workload(primary: &Pod, endpoints: usize) -> Value {
     if component == Component::ApiServer {
         workload["spec"]["updateStrategy"] = strategy;
     } else {
-        (workload["spec"]["strategy"], workload["spec"]["replicas"]) = (strategy, endpoints.into());
+        (workload["spec"]["strategy"], workload["spec"]["replicas"]) = (strategy, nodes.into());
     }
     workload
 }

@@ -64,22 +64,22 @@ impl Client {
 
     pub fn create(&self, name: &str) -> Result<Object> {
         let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}});
-        parse(self.send("POST", "", &body.to_string(), Patience::Until(Instant::now() + self.timeout))?)
+        parse(self.send("POST", "", &body.to_string(), Timeout::Until(Instant::now() + self.timeout))?)
     }
 
     /// Gets the collection's path with `suffix` added.
     pub fn get(&self, suffix: &str) -> Result<Object> {
-        parse(self.send("GET", suffix, "", Patience::Until(Instant::now() + self.timeout))?)
+        parse(self.send("GET", suffix, "", Timeout::Until(Instant::now() + self.timeout))?)
     }
 
     /// Opens a stream of events, one a line. It fails when the server has been silent for [`TIMEOUT`].
     pub fn watch(&self, resource_version: &str) -> Result<impl BufRead + use<>> {
         let query = format!("?watch=true&allowWatchBookmarks=true&resourceVersion={resource_version}");
-        self.send("GET", &query, "", Patience::WhileActive)
+        self.send("GET", &query, "", Timeout::WhileActive)
     }
 
     /// Returns the body of a successful answer.
-    fn send(&self, method: &str, suffix: &str, body: &str, timeout: Patience) -> Result<impl BufRead + use<>> {
+    fn send(&self, method: &str, suffix: &str, body: &str, timeout: Timeout) -> Result<impl BufRead + use<>> {
         let Self { target, token, collection, .. } = self;
         let stream = TcpStream::connect_timeout(target, TIMEOUT).context("cannot connect")?;
         stream.set_nodelay(true)?;
@@ -115,7 +115,7 @@ fn parse<T: DeserializeOwned>(mut body: impl Read) -> Result<T> {
 }
 
 #[derive(Clone, Copy)]
-enum Patience {
+enum Timeout {
     Until(Instant),
     WhileActive,
 }
@@ -123,14 +123,14 @@ enum Patience {
 /// A socket's own timeout starts afresh with each call, and a request has one for all of its calls together.
 struct Socket {
     stream: TcpStream,
-    timeout: Patience,
+    timeout: Timeout,
 }
 
 impl Socket {
     fn timed<T>(&mut self, call: impl FnOnce(&mut TcpStream) -> io::Result<T>) -> io::Result<T> {
         let left = match self.timeout {
-            Patience::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
-            Patience::WhileActive => TIMEOUT,
+            Timeout::Until(deadline) => deadline.saturating_duration_since(Instant::now()),
+            Timeout::WhileActive => TIMEOUT,
         };
         if left.is_zero() {
             return Err(io::ErrorKind::TimedOut.into());

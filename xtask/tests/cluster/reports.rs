@@ -15,7 +15,7 @@ nodeRegistration:
 apiVersion: kadm/v1
 kind: KadmConfiguration
 registries: [{url: mine.example, user: me, password: secret}]
-nodeLabels: [{labels: {given: mine}, nodes: [cp1, w1]}]
+nodeLabels: [{labels: {given: mine, stays: here}, nodes: [cp1, w1]}]
 ";
 const LESS: &str = "---
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -24,6 +24,7 @@ nodeRegistration: {taints: []}
 ---
 apiVersion: kadm/v1
 kind: KadmConfiguration
+nodeLabels: [{labels: {stays: here}, nodes: [cp1, w1]}]
 ";
 const DEAD_WEBHOOK: &str = "apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -64,6 +65,7 @@ fn apply_removes_or_refuses_and_status_sees_a_lost_label_and_a_lost_leader() -> 
     assert_eq!(report.trim(), "[\"node w1 still needs `kadm apply`\"]");
     worker.ok("kadm apply --yes")?;
     assert_eq!(cp.ok(marks)?, "0");
+    assert_eq!(cp.ok("kubectl get nodes -l stays=here -o name | wc -l")?, "2");
     assert_eq!(cp.ok("jq -c .auths /var/lib/kubelet/config.json")?, "{}");
     assert_eq!(worker.ok("jq -c '.auths | keys' /var/lib/kubelet/config.json")?, "[\"own.example\"]");
     cp.ok("not openssl x509 -checkend 400000 -in /etc/kubernetes/pki/apiserver.crt")?;
@@ -92,6 +94,8 @@ fn a_second_init_keeps_the_first_ones_range_and_name() -> Result<()> {
     cp.ok("for phase in certs kubeconfig manifests kubelet; do kadm phase $phase --config cluster.yaml; done")?;
     eventually("etcd", MINUTE, || cp.ok("test -d /var/lib/etcd/member"))?;
     fails(&cp, &format!("{INIT} --pod-network-cidr 10.50.0.0/16"), 3, &["podSubnet", "cannot become"])?;
+    cp.ok("sed 's|podSubnet: .*|podSubnet: 10.50.0.0/16|' cluster.yaml >other.yaml; grep 10.50 other.yaml")?;
+    fails(&cp, "kadm phase addons --config other.yaml", 3, &["podSubnet", "cannot become"])?;
     fails(&cp, &format!("{INIT} --node-name other"), 3, &["the name cp1", "cannot become"])?;
     cp.ok(INIT).map(drop)
 }

@@ -90,8 +90,8 @@ fn a_pod_range_must_suit_the_node_mask() {
         let text = ranges(pods, "10.96.0.0/16");
         assert_refused(&text, 4, "networking.podSubnet", &[&format!("`{flag}`"), "controllerManager.extraArgs"]);
         for (name, value) in [(flag, fitting.to_string()), ("allocate-node-cidrs", "false".into())] {
-            let mended = format!("{text}controllerManager: {{extraArgs: [{{name: {name}, value: {value}}}]}}");
-            assert_eq!(control_plane(&mended).cluster.proxy.0["clusterCIDR"], pods);
+            let repaired = format!("{text}controllerManager: {{extraArgs: [{{name: {name}, value: {value}}}]}}");
+            assert_eq!(control_plane(&repaired).cluster.proxy.0["clusterCIDR"], pods);
         }
     }
 }

@@ -103,13 +103,18 @@ impl Machine for Simulated {
     }
 
     fn is_starved(&self) -> bool {
-        false
+        self.world.borrow().is_starved
     }
 
     async fn observe(&self, query: &Query) -> Result<Answer> {
         let (world, scratch) = (self.world.borrow(), self.scratch.as_ref().map(|it| it.borrow()));
         let (node, api) = (world.node(), || unless(world.has_api(), "the API").map(|()| &world.api));
         let disk = scratch.as_deref().unwrap_or(&node.disk);
+        let pods = || {
+            let mut pods = crate::api::Api::default();
+            world.nodes.iter().flat_map(|it| it.pods()).for_each(|pod| pods.put(pod));
+            api().map(|_| pods)
+        };
         Ok(match query {
             Query::Entry(path) => Answer::Entry(disk.entry(path)),
             Query::Content(path) => Answer::Content(disk.read(path)?),
@@ -134,12 +139,9 @@ impl Machine for Simulated {
                 if path == "/healthz" { node.is_running(KUBELET) } else { world.has_api() },
                 path,
             )?),
+            Query::Object(_, locator) if locator.all.kind == "Pod" => Answer::Object(pods()?.get(locator)),
             Query::Object(_, locator) => Answer::Object(api()?.get(locator).map(with_status)),
-            Query::Objects(all) if all.kind == "Pod" => {
-                let mut pods = crate::api::Api::default();
-                api().map(|_| world.nodes.iter().flat_map(|it| it.pods()).for_each(|pod| pods.put(pod)))?;
-                Answer::Objects(pods.list(all))
-            }
+            Query::Objects(all) if all.kind == "Pod" => Answer::Objects(pods()?.list(all)),
             Query::Objects(all) => Answer::Objects(api()?.list(all)),
             Query::Rehearsal(_, locator, object) => Answer::Rehearsal(api()?.patched(locator, Patch::Apply, object)?),
             Query::Quorum(_) => Answer::Quorum(quorum(&world)?),
@@ -163,6 +165,9 @@ impl Machine for Simulated {
         let (now, has_api) = (world.now, unless(world.has_api(), "the API"));
         let (node, api) = (&mut world.nodes[world.own], &mut world.api);
         match step {
+            Step::File { path, .. } if world.unwritable == Some(path) => {
+                return Err(Error::new(Kind::Host, "the disk is full"));
+            }
             Step::File { .. } | Step::KeyPair(_) => {
                 step.files().iter().for_each(|(path, content, _)| node.disk.write(path, content, now))
             }

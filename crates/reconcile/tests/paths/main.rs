@@ -3,10 +3,12 @@
 #![cfg(test)]
 
 mod api;
+mod corners;
 mod disk;
 mod machine;
 mod node;
 mod specs;
+mod waits;
 mod world;
 
 use std::sync::LazyLock;

@@ -34,6 +34,9 @@ pub struct World {
     pub own: usize,
     pub api: Api,
     pub members: Vec<Member>,
+    pub is_starved: bool,
+    /// A file that no step can write.
+    pub unwritable: Option<&'static str>,
 }
 
 /// A step, and the world after it.
@@ -55,6 +58,8 @@ impl World {
             own: 0,
             api: Api::default(),
             members: Vec::new(),
+            is_starved: false,
+            unwritable: None,
         };
         world.add_member("https://10.0.0.1:2380", false);
         let spec = json!({"clusterIP": "10.96.0.1", "ports": [{"port": 443, "targetPort": 6443}]});
@@ -145,6 +150,15 @@ impl World {
         };
         let (changes, (end, stops)) = (events.lock().unwrap().iter().filter_map(change).collect(), machine.ending());
         Run { outcome, changes, end, stops }
+    }
+
+    /// All that a dry run reports.
+    pub fn dry_run(&self, spec: &NodeSpec) -> String {
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let mut executor = Executor::new(Simulated::new(self.clone(), false), events.clone());
+        executor.begin_dry_run();
+        finish(executor.reconcile(spec)).unwrap();
+        format!("{:?}", events.lock().unwrap())
     }
 
     pub fn reconcile(&self, spec: &NodeSpec) -> Run {

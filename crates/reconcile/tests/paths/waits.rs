@@ -1,0 +1,29 @@
+//! A wait ends at its deadline with its reason, and later on a starved machine.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use kadm_config::layout::STRETCH;
+use kadm_plan::{Progress, Wait};
+use kadm_reconcile::{Executor, Machine};
+
+use crate::{
+    machine::{Simulated, finish},
+    world::World,
+};
+
+#[test]
+fn a_wait_gives_up_with_its_last_reason_and_later_on_a_starved_machine() {
+    for (is_starved, limit, seconds) in [(false, 30, 30), (true, 30, 30 * u64::from(STRETCH)), (true, 3, 3)] {
+        let machine = Simulated::new(World { is_starved, ..World::new() }, false);
+        let (start, executor) = (machine.uptime(), Executor::new(machine.clone(), Arc::new(Mutex::new(Vec::new()))));
+        let wait = Wait::new("nothing", Duration::from_secs(limit), |seen| {
+            Ok(Progress::Pending(format!("{} s have passed", seen.waited.as_secs())))
+        });
+        let error = finish(executor.apply(wait)).unwrap_err();
+        assert_eq!(error.0.message, format!("gave up waiting for nothing after {limit}s: {seconds} s have passed"));
+        assert_eq!((machine.uptime() - start).as_secs(), seconds);
+    }
+}
