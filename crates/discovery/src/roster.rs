@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use kadm_components::rbac::{grant, group, rule};
 use kadm_config::{Cluster, documents::NodeLabels, layout};
 use kadm_plan::{
-    Locator, Metadata, Observed, Plan, Result, Step,
+    Disk, Locator, Metadata, Observed, Plan, Result, Step,
     nodes::{self, Node},
-    section,
+    plan, section,
 };
 use kadm_state::{
     NodeSpec,
+    change::Journal,
+    record::Record,
     routes::{CONFIG_MAP, RouteTable},
 };
 use serde_json::{Value, json};
@@ -57,7 +59,20 @@ pub fn missing(cluster: &Cluster, nodes: &[&Node]) -> Labels {
     differing(&wanted(&cluster.kadm.node_labels), nodes.iter().copied(), false)
 }
 
-pub fn labelling(labels: &Labels) -> Plan {
+/// Gives `labels`, but for those that a change takes away. The agent has the record from before the change until the end.
+pub fn supply(labels: &Labels, disk: &impl Disk) -> Result<Plan> {
+    let mut labels = labels.clone();
+    for record in Journal::load(disk).unwrap_or_default().attempts.into_iter().chain(Record::load(disk)?) {
+        let wanted = wanted(&record.cluster().kadm.node_labels);
+        for (node, labels) in &mut labels {
+            labels.retain(|key, _| wanted.get(node.as_str()).is_some_and(|own| own.contains_key(key.as_str())));
+        }
+    }
+    labels.retain(|_, labels| !labels.is_empty());
+    Ok(labelling(&labels))
+}
+
+fn labelling(labels: &Labels) -> Plan {
     labels
         .iter()
         .map(|(node, labels)| Step::merge(Locator::node(node), json!({"metadata": {"labels": labels}})))
@@ -85,5 +100,6 @@ pub fn follow(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let lines = labels
         .iter()
         .map(|(node, labels)| format!("{node} {}", labels.iter().map(words).collect::<Vec<_>>().join(", ")));
-    Ok(labelling(&labels).then(Step::Shown(section("Labels", "", lines))))
+    let notice = Some(Journal::load(seen)?).filter(|_| !labels.is_empty()).map(|journal| journal.plan(spec));
+    Ok(plan![notice, labelling(&labels), Step::Shown(section("Labels", "", lines))])
 }

@@ -187,6 +187,8 @@ pub fn announce_restore(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let member = url(control_plane.api.ip(), layout::ETCD_CLIENT_PORT);
     Ok(plan![
         spec.selects(Phase::Manifests).then(|| static_pods::plan(seen, &control_plane, &pods)).transpose()?,
+        // A node that was fenced has it disabled.
+        Step::Service(Verb::Enable, KUBELET),
         Step::start(seen, KUBELET)?,
         if control_plane.cluster.kadm.agent { Step::start(seen, layout::AGENT_UNIT)? } else { None },
         Wait::new("etcd", spec.limit(), has_leader).guarded(&detector),

@@ -24,7 +24,7 @@ use serde_json::Value;
 const TRIAL: Duration = Duration::from_secs(3);
 const RESTART: Step = Step::Service(Verb::Restart, KUBELET);
 
-pub fn files(record: &Record) -> Result<Plan> {
+pub fn files(record: &Record, disk: &impl Disk) -> Result<Plan> {
     let (cluster, node) = (record.cluster(), record.node());
     let flags = match record.control_plane() {
         // A self-hosted API server advertises whatever address the kubelet reports.
@@ -33,11 +33,11 @@ pub fn files(record: &Record) -> Result<Plan> {
     };
     let environment = kubelet::environment_file(&flags, &node.kubelet_environment);
     let instance = kubelet::instance_configuration(cluster, node);
+    // The lines after the first are variables, and a difference would show those that go, too.
+    let secret = [&environment, &disk.text_or_empty(layout::KUBELET_FLAGS)].iter().any(|it| it.lines().count() > 1);
+    let mode = if node.kubelet_environment.is_empty() { Mode::Public } else { Mode::Private };
     Ok(plan![
-        match node.kubelet_environment.is_empty() {
-            true => Step::file(layout::KUBELET_FLAGS, environment, Mode::Public),
-            false => Step::secret(layout::KUBELET_FLAGS, environment),
-        },
+        Step::File { path: layout::KUBELET_FLAGS.into(), content: environment.into(), mode, secret },
         instance.map(|it| Step::file(layout::KUBELET_INSTANCE_CONFIG, yaml::write(&it), Mode::Public)),
         Step::file(layout::KUBELET_CONFIG, yaml::write(&kubelet::configuration(cluster, node)?), Mode::Public),
     ]
@@ -49,7 +49,7 @@ pub fn plan(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     if spec.existing().is_some() {
         return change(spec, seen);
     }
-    let mut plan = spec.sparing(seen, files(&spec.record)?)?;
+    let mut plan = spec.sparing(seen, files(&spec.record, seen)?)?;
     if spec.control_plane().is_some() && (spec.selects(Phase::KubeletRotation) || !spec.is_new()) {
         plan.push(own_store(spec, seen)?);
     }
@@ -79,7 +79,7 @@ pub fn repair(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 fn change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let meaning = |bytes: &[u8]| yaml::read_one("", bytes).ok().filter(Value::is_object);
     let (mut plan, mut shown) = (Plan::default(), String::new());
-    for step in files(&spec.record)?.0.into_iter().filter(|_| !spec.is_rollback()) {
+    for step in files(&spec.record, seen)?.0.into_iter().filter(|_| !spec.is_rollback()) {
         let [(path, new, _)] = step.files()[..] else { continue };
         let old = seen.read(path)?.unwrap_or_default();
         if old != new && meaning(&old).is_none_or(|old| Some(old) != meaning(new)) {

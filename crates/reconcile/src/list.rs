@@ -35,12 +35,12 @@ pub struct Row {
     /// Whether its progress is reported under its own phase. If not, it goes with the row before it.
     pub is_reported: bool,
     /// Whether its failure takes a change to a working node back.
-    pub rolls_back: bool,
+    pub rolls_back: fn(&NodeSpec) -> bool,
     pub plan: fn(&NodeSpec, &Observed) -> Result<Plan>,
 }
 
 const fn row(stage: Stage, phases: &'static [Phase], plan: fn(&NodeSpec, &Observed) -> Result<Plan>) -> Row {
-    Row { phases, stage, is_reported: true, rolls_back: false, plan }
+    Row { phases, stage, is_reported: true, rolls_back: |_| false, plan }
 }
 
 impl Row {
@@ -49,13 +49,24 @@ impl Row {
     }
 
     const fn rolling_back(self) -> Self {
-        Self { rolls_back: true, ..self }
+        Self { rolls_back: |_| true, ..self }
+    }
+
+    /// A new release that has served is not taken back for a fault of one machine.
+    const fn rolling_back_unless_upgraded(self) -> Self {
+        Self { rolls_back: |spec| spec.upgrade().is_none(), ..self }
     }
 }
 
 pub static LIST: &[Row] = {
     use Stage::{Check, Cluster, Files, Node};
     &[
+        row(
+            Files,
+            &[Certificates, Kubeconfigs, Record, UploadConfig, Tokens, Addons],
+            record::check_against_earlier_try,
+        )
+        .unreported(),
         row(Files, &[Preflight, Record, Kubelet], sequences::validate).unreported(),
         row(Check, &[Preflight], discovery::node::check_name),
         row(Check, &[Preflight], preflight::check),
@@ -69,6 +80,7 @@ pub static LIST: &[Row] = {
         row(Node, &[Record], selfhost::first_start::abandon),
         row(Node, &[Record], record::begin),
         row(Node, &[Change], etcd::snapshot),
+        row(Node, &[Kubelet, Agent], sequences::prepare_working_machine).unreported(),
         row(Node, &[Agent], sequences::adopt),
         row(Files, &[SharedKeys], certs::given),
         row(Files, &[Certificates], certs::pki),
@@ -86,8 +98,8 @@ pub static LIST: &[Row] = {
         row(Node, &[Change, Renewal], selfhost::restart),
         row(Node, &[Etcd], etcd::start),
         row(Node, &[Manifests], sequences::control_plane),
-        row(Node, &[Kubelet, Pivot], sequences::prepare_machine).unreported().rolling_back(),
-        row(Node, &[Kubelet], manifests::kubelet::plan).rolling_back(),
+        row(Node, &[Kubelet], sequences::prepare_new_machine).unreported(),
+        row(Node, &[Kubelet], manifests::kubelet::plan).rolling_back_unless_upgraded(),
         row(Node, &[Agent], sequences::start_agent).unreported(),
         row(Node, &[Etcd], etcd::promote),
         row(Node, &[Etcd], etcd::restore),

@@ -116,7 +116,7 @@ impl<M: Machine> Executor<M> {
         let all: Vec<_> = rows(spec, |stage| stage != Stage::Check).collect();
         let reported = RefCell::new(Vec::new());
         for (index, row) in all.iter().enumerate() {
-            rolls_back.set(row.rolls_back);
+            rolls_back.set((row.rolls_back)(spec));
             let own = label(spec, row);
             let is_last = !all[index + 1..].iter().any(|later| label(spec, later) == own);
             let enter = |plan: &Plan| {

@@ -43,11 +43,7 @@ pub fn roll_files_back(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 
 /// Stores the record before anything runs, so that a second try knows what the first has left.
 pub fn begin(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    let stored = Record::load(seen)?;
-    let finished = stored.as_ref().is_some_and(|it| it.finished);
-    if let Some(old) = stored.filter(|_| spec.is_new() && !finished) {
-        check_against_earlier_try(spec, &old, seen)?;
-    }
+    let finished = Record::load(seen)?.is_some_and(|it| it.finished);
     // A finished control-plane node's record stands, but for the members that a restore names as lost.
     let stands = finished && (spec.keeps_edits(seen) || (spec.control_plane().is_some() && spec.restore().is_none()));
     Ok(if stands { Plan::default() } else { Record { finished, ..spec.record.clone() }.plan() })
@@ -55,8 +51,11 @@ pub fn begin(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 
 /// Refuses what the earlier try has put in etcd for good. etcd would give its first peer address to every later
 /// control-plane node.
-fn check_against_earlier_try(spec: &NodeSpec, old: &Record, seen: &Observed) -> Result<()> {
-    let Some(new) = spec.control_plane() else { return Ok(()) };
+pub fn check_against_earlier_try(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    let Some(new) = spec.control_plane().filter(|_| spec.is_new() && spec.converges) else {
+        return Ok(Plan::default());
+    };
+    let Some(old) = Record::load(seen)?.filter(|it| !it.finished) else { return Ok(Plan::default()) };
     let member = manifest::of(seen, Component::Etcd).ok().flatten();
     let has_run = match member.as_ref().and_then(etcd::folder) {
         Some(folder) => seen.exists(format!("{folder}/member")),
@@ -74,7 +73,7 @@ fn check_against_earlier_try(spec: &NodeSpec, old: &Record, seen: &Observed) -> 
             .filter(|(old, new)| has_run && old != new)
             .map_or(Ok(()), |(old, new)| Err(fixed(what, &old, &new)))?;
     }
-    Ok(())
+    Ok(Plan::default())
 }
 
 pub fn commit_change(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {

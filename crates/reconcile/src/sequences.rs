@@ -4,7 +4,11 @@ use std::net::IpAddr;
 
 use kadm_components::{Situation, images, static_pod};
 use kadm_config::{Component, ControlPlane, layout};
-use kadm_discovery::{access, configuration::stored, directory, node, service};
+use kadm_discovery::{
+    access,
+    configuration::{claim, stored},
+    directory, node, service,
+};
 use kadm_manifests::kubelet;
 use kadm_plan::{
     Client, Metadata, Observed, Plan, Result, Step,
@@ -17,7 +21,7 @@ use kadm_state::{NodeSpec, Phase, change::moves, etcd, record::Record};
 /// Refuses settings that a later row could not turn into files or objects.
 pub fn validate(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     kadm_etcd::check_data(spec, seen)?;
-    kubelet::files(&spec.record)?;
+    kubelet::files(&spec.record, seen)?;
     if let Some(control_plane) = spec.member() {
         control_plane
             .components()
@@ -56,9 +60,13 @@ pub fn pull_images(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     kadm_preflight::pull(seen, spec.node(), wanted)
 }
 
-pub fn prepare_machine(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    let is_adopted = spec.existing().is_some() && spec.selects(Phase::Agent);
-    if (spec.selects(Phase::Kubelet) || is_adopted) && !spec.is_rollback() {
+pub fn prepare_new_machine(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    if spec.existing().is_none() { kadm_preflight::prepare(spec, seen) } else { Ok(Plan::default()) }
+}
+
+/// This comes before the control plane moves, so that its failure leaves nothing to take back.
+pub fn prepare_working_machine(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
+    if spec.existing().is_some_and(|it| !it.is_rollback) {
         kadm_preflight::prepare(spec, seen)
     } else {
         Ok(Plan::default())
@@ -74,7 +82,7 @@ pub fn control_plane(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 }
 
 /// Gives a node that works this kadm's agent before anything is handed over, and a cluster that has had none the lists
-/// that agents use. The record keeps the earlier settings until the change has worked.
+/// that agents use. The record and the rights keep to the earlier settings until the change has worked.
 pub fn adopt(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let Some(existing) = spec.existing().filter(|_| spec.cluster().kadm.agent) else { return Ok(Plan::default()) };
     let (mut plan, mut record) = (Plan::default(), existing.record.clone());
@@ -85,7 +93,7 @@ pub fn adopt(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     if let Some(control_plane) = spec.control_plane() {
         plan.push(directory::publish(seen, control_plane)?)
             .push(stored::kadm_document(seen, record.cluster()))
-            .push(Plan::objects(agent::rights(control_plane)));
+            .push(Plan::objects(agent::rights(&existing.stored)));
     }
     Ok(plan![plan, agent::service(spec, seen)?, agent::enable(spec)])
 }
@@ -100,13 +108,17 @@ pub fn start_agent(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 
 /// The agent reads the record at its start.
 pub fn restart_agent(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    if spec.existing().is_some() { agent::service(spec, seen) } else { Ok(Plan::default()) }
+    Ok(plan![
+        spec.existing().map(|_| agent::service(spec, seen).map(|service| plan![rights(spec), service])).transpose()?
+    ])
+}
+
+fn rights(spec: &NodeSpec) -> Option<Plan> {
+    spec.control_plane().filter(|it| it.cluster.kadm.agent).map(|it| Plan::objects(agent::rights(&it.cluster)))
 }
 
 pub fn agent_rights(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    let rights =
-        spec.control_plane().filter(|it| it.cluster.kadm.agent && spec.existing().is_none()).map(agent::rights);
-    Ok(plan![rights.map(Plan::objects), first_start::correct_service(spec, seen)?])
+    Ok(plan![rights(spec).filter(|_| spec.existing().is_none()), first_start::correct_service(spec, seen)?])
 }
 
 /// A new release's API server may need a role that has to be there before it.
@@ -132,7 +144,11 @@ pub fn forget_former_nodes(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     let Some(record) = spec.restore().and(spec.record.control_plane()) else { return Ok(Plan::default()) };
     let (own, all) = (&record.control_plane.node.name, seen.all::<Node>(nodes::labelled(layout::CONTROL_PLANE_LABEL))?);
     let others = all.iter().filter(|it| it.name() != own.as_str()).map(|it| Ok(node::forget(&it.name().parse()?)));
-    Ok(others.collect::<Result<Plan>>()?.then((!record.self_hosted).then(|| workloads::leave(own))))
+    Ok(plan![
+        others.collect::<Result<Plan>>()?,
+        (!record.self_hosted).then(|| workloads::leave(own)),
+        claim::release(spec)
+    ])
 }
 
 pub fn follow_control_plane(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {

@@ -7,7 +7,7 @@ use kadm_components::{
     rbac::{grant, group, rule},
 };
 use kadm_config::{
-    Component, ControlPlane,
+    Cluster, Component, ControlPlane,
     kubeconfig::Kubeconfig,
     layout::{self, AGENT_BINARY, AGENT_CONF, AGENT_UNIT},
 };
@@ -48,13 +48,13 @@ fn unit(program: &str) -> String {
     )
 }
 
-pub fn rights(control_plane: &ControlPlane) -> Vec<Value> {
+pub fn rights(cluster: &Cluster) -> Vec<Value> {
     let agents = [group(GROUP)];
     let mut everywhere = vec![rule("", &["nodes"], &[], &["list", "watch"])];
-    if !control_plane.cluster.kadm.node_labels.is_empty() {
+    if !cluster.kadm.node_labels.is_empty() {
         everywhere.push(rule("", &["nodes"], &[], &["get", "patch"]));
     }
-    if control_plane.cluster.kubelet.requests_serving_certificate() {
+    if cluster.kubelet.requests_serving_certificate() {
         let on = |resource, names: &[&str], verbs: &[&str]| rule("certificates.k8s.io", &[resource], names, verbs);
         everywhere.extend([
             on("certificatesigningrequests", &[], &["list", "watch"]),

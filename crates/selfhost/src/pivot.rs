@@ -107,7 +107,7 @@ fn stand_by(
     };
     let back = plan![statics.iter().map(earlier).collect::<Plan>(), workloads::leave(&control_plane.node.name)];
     let shares_port = statics.iter().all(handover::shares_port);
-    let warning = "this API server does not share its port, so connections will be refused for a moment, this one time";
+
     Ok(plan![
         statics.iter().map(|pod| healthy(spec, seen, pod, statics)).collect::<Plan>(),
         (statics.len() == primaries.len()).then_some(Step::OnFailure(Fallback {
@@ -117,7 +117,6 @@ fn stand_by(
         })),
         statics.iter().map(|pod| standbys::trust(seen, control_plane, pod)).collect::<Result<Plan>>()?,
         workloads::label_early(seen, &control_plane.node.name)?,
-        (!shares_port).then(|| Step::Warning(warning.into())),
         standbys::take_over(seen, spec.limit(), primaries, "the pivot", shares_port)?,
     ])
 }

@@ -46,7 +46,8 @@ pub fn take_over(
         Hosting::Standby,
         pods,
     ));
-    Ok(plan![Step::Hold(components, reason), serving])
+    let warning = "this API server does not share its port, so connections will be refused for a moment, this one time";
+    Ok(plan![(!shares_port).then(|| Step::Warning(warning.into())), Step::Hold(components, reason), serving])
 }
 
 /// Until every primary serves, and the standbys have been told to stop.

@@ -68,7 +68,7 @@ pub async fn follow_nodes(run: &Run, api: Api, cluster: &Cluster) -> Result<()> 
             }
             let routes =
                 table.map(|table| Step::merge(RouteTable::locator(), json!({"data": table.config_map()["data"]})));
-            run.apply(plan![routes, roster::labelling(&labels)]).await?;
+            run.apply(plan![routes, roster::supply(&labels, &run.machine.files)?]).await?;
         }
         Ok(())
     };

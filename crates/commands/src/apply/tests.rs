@@ -162,7 +162,7 @@ fn effect(record: &Record) -> String {
     );
     let leaves: Vec<_> =
         kadm_components::certificates::leaves(control_plane).into_iter().map(|leaf| leaf.profile).collect();
-    let kubelet = kadm_manifests::kubelet::files(record).unwrap();
+    let kubelet = kadm_manifests::kubelet::files(record, &kadm_plan::Observed::default()).unwrap();
     let kubelet: Vec<_> = kubelet.files().collect();
     let rendered =
         (pods, leaves, kubelet, kube_proxy::objects(control_plane).unwrap(), coredns::objects(control_plane).unwrap());

@@ -73,7 +73,7 @@ pub async fn restore(session: &mut Session, given: &str, lost: &[String]) -> Res
         (backup, spec)
     };
     spec.is_like_kubeadm = session.is_kubeadm();
-    let part = if spec.member().is_some_and(|it| it.runs == Runs::Etcd) { "etcd member" } else { "master" };
+    let part = if spec.member().is_some_and(|it| it.runs == Runs::Etcd) { "etcd member" } else { "control-plane node" };
     run.preview(&spec).await?;
     run.confirm(
         is_agreed,

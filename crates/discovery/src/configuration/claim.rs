@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use kadm_config::Cluster;
 use kadm_plan::{Client, Error, Kind, Locator, Metadata, Observed, Plan, Result, Step, nodes, plan};
-use kadm_state::{NodeSpec, substance};
+use kadm_state::{Existing, NodeSpec, substance};
 use serde_json::json;
 
 use super::stored;
@@ -18,6 +18,23 @@ fn set(config_map: &ConfigMap, holder: Option<&str>) -> Step {
         )
         .into(),
     )
+}
+
+/// What the cluster stores now, what it stored when the command began, and what the command wants.
+fn versions(spec: &NodeSpec, existing: &Existing, seen: &Observed) -> Result<[String; 3]> {
+    // kube-proxy's settings are the add-on's own, and are merged with it.
+    let shared = |it: Cluster| {
+        substance::of_cluster(&stored::with_own(Cluster { proxy: spec.cluster().proxy.clone(), ..it }, spec.cluster()))
+    };
+    Ok([stored::read(seen, Client::Node)?, existing.stored.clone(), spec.cluster().clone()].map(shared))
+}
+
+/// Whether another node has stored a change while this one, which claimed nothing, was catching up with an earlier one.
+pub(super) fn is_overtaken(spec: &NodeSpec, seen: &Observed) -> Result<bool> {
+    let Some(existing) = spec.existing() else { return Ok(false) };
+    let config_map = seen.get::<ConfigMap>(&stored::locator())?.unwrap_or_default();
+    let [now, before, after] = versions(spec, existing, seen)?;
+    Ok(now != before && now != after && config_map.annotation(CLAIM) != Some(spec.node().name.as_str()))
 }
 
 /// Refuses while another control-plane node's change is under way, and claims the cluster if this one `is_needed`.
@@ -42,12 +59,7 @@ pub fn claim(spec: &NodeSpec, seen: &Observed, is_needed: bool) -> Result<Plan> 
         )))),
         None => {}
     }
-    // kube-proxy's settings are the add-on's own, and are merged with it.
-    let shared = |it: Cluster| {
-        substance::of_cluster(&stored::with_own(Cluster { proxy: spec.cluster().proxy.clone(), ..it }, spec.cluster()))
-    };
-    let (now, before, after) =
-        (shared(stored::read(seen, Client::Node)?), shared(existing.stored.clone()), shared(spec.cluster().clone()));
+    let [now, before, after] = versions(spec, existing, seen)?;
     if now != before && now != after {
         return Err(Error::new(
             Kind::Busy,
@@ -61,11 +73,12 @@ pub fn claim(spec: &NodeSpec, seen: &Observed, is_needed: bool) -> Result<Plan> 
     ])
 }
 
+/// Gives this node's claim up. After a restore every claim is void, and a snapshot from before an upgrade holds one.
 pub fn release(spec: &NodeSpec) -> Option<Step> {
-    let own = spec.existing().and(spec.control_plane())?.node.name.clone();
+    let (own, is_restored) = (spec.control_plane()?.node.name.clone(), spec.restore().is_some());
     Some(Step::later(move |seen| {
-        let claimed =
-            seen.get::<ConfigMap>(&stored::locator())?.filter(|it| it.annotation(CLAIM) == Some(own.as_str()));
+        let is_over = |it: &ConfigMap| it.annotation(CLAIM).is_some_and(|holder| is_restored || holder == own.as_str());
+        let claimed = seen.get::<ConfigMap>(&stored::locator())?.filter(is_over);
         Ok(claimed.map(|it| set(&it, None)).into())
     }))
 }

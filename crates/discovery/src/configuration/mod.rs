@@ -60,6 +60,12 @@ fn check_service_range(spec: &NodeSpec, seen: &Observed) -> Result<()> {
 }
 
 fn change(spec: &NodeSpec, existing: &Existing, seen: &Observed) -> Result<Plan> {
+    if claim::is_overtaken(spec, seen)? {
+        return Ok(Step::Warning(
+            "the cluster's configuration has changed meanwhile; run `kadm apply` here again".into(),
+        )
+        .into());
+    }
     let (old, new, logins) = (
         &stored::with_own(stored::read(seen, Client::Node)?, spec.cluster()),
         spec.cluster(),
@@ -127,10 +133,11 @@ pub fn shown(spec: &NodeSpec) -> Option<Step> {
     }))
 }
 
-/// Takes this node's own mark away.
+/// Takes this node's own mark away, unless it stands for a later change too.
 pub fn caught_up(spec: &NodeSpec, seen: &Observed) -> Result<Option<Step>> {
     let own = seen.get::<Node>(&Locator::node(&spec.node().name))?.filter(|node| pending::of(node).is_some());
-    Ok(own.map(|node| Step::Quiet(pending::mark(&node, None).into())))
+    let is_done = own.is_some() && !claim::is_overtaken(spec, seen)?;
+    Ok(own.filter(|_| is_done).map(|node| Step::Quiet(pending::mark(&node, None).into())))
 }
 
 /// The part of the configuration that only `node` itself can put into effect.

@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use kadm_components::merge::merge;
-use kadm_plan::{Disk, Plan, Result, Step, plan};
+use kadm_plan::{Disk, Mode, Plan, Result, Step, plan};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{NodeSpec, record::Record, stored};
 
-const PATH: &str = "/var/lib/kadm/change.json";
+const PATHS: [&str; 2] = ["/var/lib/kadm/change.json", "/var/lib/kadm/change.spare.json"];
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Journal {
@@ -20,6 +20,8 @@ pub struct Journal {
     rewrites: BTreeMap<String, Rewrite>,
     /// The earlier content of each file, in base64.
     files: BTreeMap<String, Option<String>>,
+    /// Those of the files that all may read.
+    public_files: BTreeSet<String>,
     /// Those of the files that the user has changed.
     users_files: BTreeSet<String>,
     /// The images of etcd that have served.
@@ -38,15 +40,15 @@ struct Rewrite {
 
 impl Journal {
     pub fn load(disk: &impl Disk) -> Result<Self> {
-        Ok(stored::load(disk, PATH)?.unwrap_or_default())
+        Ok(stored::load_either(disk, PATHS)?.unwrap_or_default())
     }
 
     pub fn exists(disk: &impl Disk) -> bool {
-        disk.exists(PATH)
+        PATHS.iter().any(|path| disk.exists(path))
     }
 
     pub fn removal() -> Plan {
-        Step::Quiet(Plan::absent([PATH])).into()
+        Step::Quiet(Plan::absent(PATHS)).into()
     }
 
     /// Stores it, as the first step of a plan for `spec`.
@@ -54,11 +56,8 @@ impl Journal {
         if !self.attempts.iter().any(|it| stored::encode(it) == stored::encode(&spec.record)) {
             self.attempts.push(spec.record.clone());
         }
-        Step::Quiet(plan![
-            Step::PrivateFolder(kadm_config::layout::STATE_DIR.into()),
-            Step::secret(PATH, stored::encode(&self))
-        ])
-        .into()
+        Step::Quiet(plan![Step::PrivateFolder(kadm_config::layout::STATE_DIR.into()), stored::plan_both(PATHS, &self)])
+            .into()
     }
 
     pub fn with_proven(mut self, image: &str) -> Self {
@@ -98,7 +97,8 @@ impl Journal {
     /// `plan`, after the entries for the files that it writes.
     pub fn covering(disk: &impl Disk, spec: &NodeSpec, plan: Plan) -> Result<Plan> {
         let mut journal = Self::load(disk)?;
-        for (path, ..) in plan.files() {
+        for (path, _, mode) in plan.files() {
+            journal.public_files.extend((mode == Mode::Public).then(|| path.into()));
             journal.files.entry(path.into()).or_insert(disk.read(path)?.map(|old| STANDARD.encode(old)));
         }
         Ok(if plan.files().next().is_some() { journal.plan(spec).then(plan) } else { plan })
@@ -121,7 +121,9 @@ impl Journal {
                 plan.push(Step::Warning(format!("{path} gets its earlier content back; yours is in {path}.rejected")));
                 plan.push(Step::secret(format!("{path}.rejected"), now));
             }
-            plan.push(earlier.map_or_else(|| Step::absent(path), |content| Step::secret(path, content)));
+            let mode = if self.public_files.contains(path) { Mode::Public } else { Mode::Private };
+            let written = |content| Step::File { path: path.clone(), content, mode, secret: true };
+            plan.push(earlier.map_or_else(|| Step::absent(path), written));
         }
         Ok(plan)
     }
