@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use kadm_config::{
     Cluster, Documents, Kind, Node, Token, TokenId,
@@ -122,10 +122,12 @@ pub fn check_tokens(live: &[Issued], given: &[BootstrapToken], made: &[TokenId],
                 .collect::<BTreeSet<_>>()
         };
         let wanted = Issued::new(given, now, [0; 32]);
+        // A token's life starts a little before the API server stores it.
+        let is_longer = given.expiry(live.created - SignedDuration::from_mins(5)) > live.expires;
         wanted.token != live.token
             || as_set(&wanted) != as_set(live)
             || (given.ttl.is_some() && wanted.expires.is_some() != live.expires.is_some())
-            || (given.ttl.is_some() && wanted.expires < live.expires)
+            || (given.ttl.is_some() && (wanted.expires < live.expires || is_longer))
             || (given.expires.is_some() && wanted.expires != live.expires)
     };
     let mut pairs = given.iter().filter_map(|it| {

@@ -227,7 +227,7 @@ async fn each_field_is_made_or_refused() {
 }
 
 #[test]
-fn a_token_that_is_shortened_or_taken_out_is_refused() {
+fn a_token_that_gets_another_ttl_or_is_taken_out_is_refused() {
     let tokens = |list: &str| {
         let text = file(Kind::Init, Some(("bootstrapTokens", list)));
         Input::parse("", text.as_bytes()).unwrap().load(&[Kind::Init], Strictness::Warn).unwrap().init.bootstrap_tokens
@@ -242,6 +242,7 @@ fn a_token_that_is_shortened_or_taken_out_is_refused() {
     };
     assert_eq!(refusal(format!("[{{{first}, ttl: 48h}}, {{{second}}}]"), 1), "");
     assert!(refusal(format!("[{{{first}, ttl: 1h}}, {{{second}}}]"), 1).contains("aaaaaa exists"));
+    assert!(refusal(format!("[{{{first}, ttl: 49h}}, {{{second}}}]"), 1).contains("aaaaaa exists"));
     assert!(refusal(format!("[{{{first}, ttl: 48h}}]"), 1).contains("bbbbbb is gone"));
     assert_eq!(refusal(format!("[{{{first}, ttl: 48h}}]"), 25), "");
 }

@@ -19,6 +19,7 @@ const USAGES: [TokenUsage; 2] = [TokenUsage::Authentication, TokenUsage::Signing
 pub struct Issued {
     pub token: Token,
     pub description: Option<String>,
+    pub created: Timestamp,
     pub expires: Option<Timestamp>,
     pub usages: Vec<TokenUsage>,
     pub groups: Vec<TokenGroup>,
@@ -40,6 +41,7 @@ impl Issued {
         Self {
             token,
             description,
+            created: now,
             expires: wanted.expiry(now),
             usages: wanted.usages.clone(),
             groups: wanted.groups.clone(),
@@ -75,12 +77,13 @@ impl Issued {
         secret(&format!("bootstrap-token-{}", self.token.id()), SECRET_TYPE, data)
     }
 
-    fn from_secret(secret: &Secret) -> Option<Self> {
+    fn from_secret(secret: &Secret, now: Timestamp) -> Option<Self> {
         let text =
             |key: &str| Some(String::from_utf8_lossy(entry(secret, key)).into_owned()).filter(|text| !text.is_empty());
         Some(Self {
             token: format!("{}.{}", text("token-id")?, text("token-secret")?).parse().ok()?,
             description: text("description"),
+            created: secret.metadata.creation_timestamp.as_ref().map_or(now, |time| time.0),
             expires: text("expiration").map(|end| end.parse()).transpose().ok()?,
             usages: USAGES
                 .into_iter()
@@ -96,5 +99,5 @@ impl Issued {
 }
 
 pub fn list(seen: &Observed) -> Result<Vec<Issued>> {
-    Ok(seen.all(secrets())?.iter().filter_map(Issued::from_secret).collect())
+    Ok(seen.all(secrets())?.iter().filter_map(|secret| Issued::from_secret(secret, seen.now)).collect())
 }
