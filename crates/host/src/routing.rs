@@ -41,7 +41,9 @@ fn own_route(route: &RouteMessage) -> Option<(IpNet, IpAddr)> {
 
 /// Each of kadm's routes, with its gateway.
 pub async fn routes() -> Result<BTreeMap<IpNet, IpAddr>> {
-    let all = netlink()?.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
+    // The stream does not hold the handle, and would end empty without it.
+    let handle = netlink()?;
+    let all = handle.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
     let own = all.try_filter_map(|route| std::future::ready(Ok(own_route(&route))));
     own.try_collect().await.map_err(|error| failure(format!("cannot list the routes: {error}")))
 }

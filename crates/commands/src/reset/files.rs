@@ -45,15 +45,14 @@ pub fn would_remove(files: &Files, record: Option<&Record>, path: &Path) -> bool
 }
 
 /// Removes what the built-in pod network has made, but for its configuration file.
-pub async fn pod_network(record: Option<&Record>) -> Plan {
+pub async fn pod_network(record: Option<&Record>) -> Result<Plan> {
     let Some(cluster) = record.map(Record::cluster).filter(|cluster| cluster.has_builtin_network()) else {
-        return Plan::default();
+        return Ok(Plan::default());
     };
-    let routes =
-        kadm_host::routing::routes().await.unwrap_or_default().into_keys().map(|range| Step::Route(range, None));
+    let routes = kadm_host::routing::routes().await?.into_keys().map(|range| Step::Route(range, None));
     let rules = cluster.config.networking.pod_subnet.into_iter().flat_map(|pods| pods.iter()).flat_map(Rule::all);
     let rest = [Step::NoBridge(layout::POD_BRIDGE), Step::Absent(layout::POD_ADDRESSES.into())];
-    routes.chain(rules.map(|rule| Step::Rule(rule, false))).chain(rest).collect()
+    Ok(routes.chain(rules.map(|rule| Step::Rule(rule, false))).chain(rest).collect())
 }
 
 pub fn unmounts(wanted: &ResetConfiguration) -> Result<Plan> {
@@ -117,10 +116,10 @@ fn pki_files(files: &Files, record: Option<&Record>, cleanup: &ResetConfiguratio
     let server = manifest::of(files, Component::ApiServer).ok().flatten();
     let named = || server.as_ref()?.flag("service-account-signing-key-file")?.strip_suffix("/sa.key");
     let recorded = config.map(|config| config.certificates_dir.as_str()).or_else(named);
-    let folders = cleanup
-        .certificates_dir
-        .as_ref()
-        .map_or_else(|| vec![recorded.unwrap_or(layout::PKI_DIR), layout::PKI_DIR], |given| vec![given.as_str()]);
+    let folders = match &cleanup.certificates_dir {
+        Some(given) => vec![given.as_str()],
+        None => recorded.filter(|it| *it != layout::PKI_DIR).into_iter().chain([layout::PKI_DIR]).collect(),
+    };
     let external_etcd = config.is_some_and(|config| config.etcd.external.is_some());
     let stems = PKI_STEMS.into_iter().filter(|stem| !(external_etcd && stem.contains("etcd")));
     let names: Vec<_> = stems

@@ -105,7 +105,7 @@ pub async fn run(session: &mut Session, request: Request) -> Result<Reset> {
         remove_pods(run).await?;
         run.apply(plan![
             data,
-            files::pod_network(record.as_ref()).await,
+            files::pod_network(record.as_ref()).await?,
             Step::later(kadm_preflight::revert),
             files::unmounts(wanted)?
         ])
