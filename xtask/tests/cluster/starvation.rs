@@ -5,8 +5,8 @@ use xtask::{Node, eventually, lab};
 
 use crate::support::*;
 
-/// Thousandths of a core. `KADM_LAB_MILLICORES` sets another share.
-const SHARE: u32 = 350;
+/// Thousandths of a core: about the least that kubeadm survives. `KADM_LAB_MILLICORES` sets another share.
+const SHARE: u32 = 200;
 
 /// Builds a cluster on a starved node, and gives the most API servers that ran there at once.
 fn starved(node: &Node, command: &str) -> Result<u32> {
