@@ -126,6 +126,6 @@ async fn follow_runtime(shared: &Shared) {
             Err(error) if !std::mem::replace(&mut was_down, true) => tracing::warn!("{error}"),
             Err(_) => {}
         }
-        tokio::time::sleep(RUNTIME_INTERVAL).await;
+        tokio::time::sleep(kadm_host::load::stretched(RUNTIME_INTERVAL)).await;
     }
 }

@@ -100,7 +100,7 @@ pub fn adopt(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
 
 pub fn start_agent(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     Ok(if spec.existing().is_none() {
-        agent::service(spec, seen)?.then(first_start::queue(spec, seen))
+        agent::service(spec, seen)?.then(first_start::queue(spec, seen)?)
     } else {
         Plan::default()
     })

@@ -95,13 +95,14 @@ pub fn abandon(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
     Ok(plan)
 }
 
-/// Has the failover proxy keep the kubelet and the other components waiting for a first API server. A refusal would
-/// make each of them back off for seconds.
-pub fn queue(spec: &NodeSpec, seen: &Observed) -> Option<Step> {
-    let is_first_start = spec.control_plane().is_some()
-        && (spec.is_new() || spec.join().is_some_and(|it| !it.is_balanced))
+/// Has the failover proxy keep the kubelet and the other components waiting for the first standby. A refusal would
+/// make each of them back off for seconds. A static server gets its clients itself, so that none is cut off later.
+pub fn queue(spec: &NodeSpec, seen: &Observed) -> Result<Option<Step>> {
+    let joins_as_standby = spec.join().is_some_and(|it| !it.is_balanced)
+        && spec.record.control_plane().is_some_and(|it| it.self_hosted)
+        && spec.selects(Phase::WaitForControlPlane)
         && !Record::is_finished(seen);
-    (is_first_start && spec.cluster().kadm.agent && spec.selects(Phase::WaitForControlPlane)).then_some(Step::Queue)
+    Ok((joins_as_standby || skips_static_pods(spec, seen)?).then_some(Step::Queue))
 }
 
 /// A new cluster has no workloads yet, so the other two standbys are asked for as soon as the API server's answers.

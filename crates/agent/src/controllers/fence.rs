@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kadm_backup::members;
 use kadm_cluster::etcd::Etcd;
 use kadm_config::{Component, ControlPlane};
-use kadm_host::Files;
+use kadm_host::{Files, load};
 use kadm_plan::{
     Plan, Result, Step,
     etcd::{Change, Status},
@@ -88,7 +88,7 @@ pub async fn obey(run: &Run, control_plane: &ControlPlane) -> Result<()> {
             if is_left_behind(&run.machine.files, control_plane, &own, &status).await {
                 stop(run).await?;
             }
-            tokio::time::sleep(INTERVAL).await;
+            tokio::time::sleep(load::stretched(INTERVAL)).await;
         }
         tokio::time::sleep(INTERVAL).await;
     }
