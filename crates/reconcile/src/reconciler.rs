@@ -63,6 +63,7 @@ impl<M: Machine> Executor<M> {
         if spec.join().is_some() && !spec.selects(Phase::SharedKeys) {
             scratch.converge(|seen| kadm_certs::given(spec, seen)).await?;
         }
+        let mut others = Vec::new();
         for row in
             rows(spec, |stage| stage == Stage::Files).chain(rows(spec, |stage| stage == Stage::Check)).chain(rest)
         {
@@ -83,9 +84,12 @@ impl<M: Machine> Executor<M> {
                 }
             }
             preview.is_change |= !changes.is_empty();
-            preview.text +=
-                &if shown.is_empty() && spec.upgrade().is_none() { section("Also", "", changes) } else { shown };
+            if shown.is_empty() && spec.upgrade().is_none() {
+                others.extend(changes);
+            }
+            preview.text += &shown;
         }
+        preview.text += &section("Also", "", others);
         Ok(preview)
     }
 
