@@ -124,10 +124,11 @@ pub fn check_tokens(live: &[Issued], given: &[BootstrapToken], made: &[TokenId],
         let wanted = Issued::new(given, now, [0; 32]);
         // A token's life starts a little before the API server stores it.
         let is_longer = given.expiry(live.created - SignedDuration::from_mins(5)) > live.expires;
+        let has_other_end =
+            wanted.expires.is_some() != live.expires.is_some() || wanted.expires < live.expires || is_longer;
         wanted.token != live.token
             || as_set(&wanted) != as_set(live)
-            || (given.ttl.is_some() && wanted.expires.is_some() != live.expires.is_some())
-            || (given.ttl.is_some() && (wanted.expires < live.expires || is_longer))
+            || (given.ttl.is_some() && has_other_end)
             || (given.expires.is_some() && wanted.expires != live.expires)
     };
     let mut pairs = given.iter().filter_map(|it| {
