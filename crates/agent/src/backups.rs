@@ -40,7 +40,7 @@ async fn round(shared: &Shared, record: &ControlPlaneRecord, status: &mut Backup
         return uploads.prune(all).await.map(|()| due.duration_since(now).unsigned_abs().min(LONGEST_SLEEP));
     }
     shared.run.converge(await_current).await?;
-    let new = uploads.add(Series::Scheduled, now).await?;
+    let new = uploads.add(Series::Scheduled).await?;
     tracing::info!("wrote {}", uploads.storage.location.child(&new.file));
     status.newest = Some(new.taken);
     all.push(new);

@@ -35,14 +35,9 @@ impl Series {
     }
 
     /// Adds one, and keeps `keep` in all. To make room it gives up older ones, but never the newest that it has.
-    pub async fn extend(
-        self,
-        files: &Files,
-        record: &ControlPlaneRecord,
-        keep: usize,
-        now: Timestamp,
-    ) -> Result<String> {
+    pub async fn extend(self, files: &Files, record: &ControlPlaneRecord, keep: usize) -> Result<String> {
         let (cluster, source) = (&record.control_plane.cluster, Source::find(files, record).await?);
+        let now = kadm_host::now();
         let remove = |name: Name| files.remove(path(&name)).map(drop);
         let is_stale = |path: &PathBuf| files.changed(path).is_some_and(|at| at + 2 * SILENCE < now);
         files.drafts(SNAPSHOT_DIR).into_iter().filter(is_stale).try_for_each(|it| files.remove(it).map(drop))?;

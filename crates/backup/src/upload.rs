@@ -2,7 +2,6 @@
 
 use std::io::{self, Seek};
 
-use jiff::Timestamp;
 use kadm_config::{AbsolutePath, documents::Backups};
 use kadm_host::{Files, SPOOL};
 use kadm_plan::{Disk, Error, Kind, Result};
@@ -48,7 +47,7 @@ impl<'a> Uploads<'a> {
     }
 
     /// It goes to the disk first, so that a slow network does not keep etcd's snapshot open.
-    pub async fn add(&self, series: Series, now: Timestamp) -> Result<Name> {
+    pub async fn add(&self, series: Series) -> Result<Name> {
         let source = Source::find(self.files, self.record).await?;
         // It would count as fresh, and keep the nodes that have a quorum from taking one.
         if source.possibly_stale && series == Series::Scheduled {
@@ -60,7 +59,7 @@ impl<'a> Uploads<'a> {
         {
             return Err(no_room(full));
         }
-        let name = source.name(series, Content::Encrypted, now)?;
+        let name = source.name(series, Content::Encrypted, kadm_host::now())?;
         let mut writer = encrypting(&self.settings.recipients, self.files.spool(io::empty())?)?;
         source.stream(true, SPOOL, &mut writer).await?;
         let file = writer.finish().and_then(|mut file| file.rewind().map(|()| file));

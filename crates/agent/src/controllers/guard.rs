@@ -35,9 +35,7 @@ pub async fn check(run: &Run, record: &ControlPlaneRecord) -> Result<()> {
             };
             run.apply(Step::optional(member_folder(&pod).filter(|member| !files.exists(member)).map(obstacle))).await?;
             // A member that still runs has its deleted database open, and this is the last chance to read that.
-            if let Ok(Ok(path)) =
-                tokio::time::timeout(LAST_SNAPSHOT, Series::Rescue.extend(files, record, 2, kadm_host::now())).await
-            {
+            if let Ok(Ok(path)) = tokio::time::timeout(LAST_SNAPSHOT, Series::Rescue.extend(files, record, 2)).await {
                 run.note(format!("wrote {path}"));
             }
             plan![Step::absent(WITHHELD_ETCD), Step::Swapped(path, WITHHELD_ETCD.into())]

@@ -124,13 +124,13 @@ pub async fn run(run: &Run, record: &Record) {
 /// Takes each snapshot when it is due, until one fails.
 async fn take_snapshots(run: &Run, record: &ControlPlaneRecord) -> Result<()> {
     while let Some(due) = schedule::due(&run.machine.files, record, kadm_host::now()) {
-        let (now, keep) = (kadm_host::now(), record.control_plane.cluster.kadm.snapshots.keep.get().into());
-        match Duration::try_from(due.duration_since(now)) {
+        match Duration::try_from(due.duration_since(kadm_host::now())) {
             // The clock may be set meanwhile.
             Ok(left) if !left.is_zero() => tokio::time::sleep(left.min(Duration::from_secs(600))).await,
             _ => {
                 run.converge(await_current).await?;
-                run.note(format!("wrote {}", Series::Scheduled.extend(&run.machine.files, record, keep, now).await?));
+                let keep = record.control_plane.cluster.kadm.snapshots.keep.get().into();
+                run.note(format!("wrote {}", Series::Scheduled.extend(&run.machine.files, record, keep).await?));
             }
         }
     }

@@ -87,9 +87,7 @@ pub async fn perform(live: &Live, step: &Step, client: Client) -> Result<()> {
         Step::Evicted(pod) => Ok(live.api(client)?.evict(pod).await?),
         Step::NoDeadPod(locator) => Ok(live.api(client)?.delete(locator, Some(0)).await.map(drop)?),
         Step::Etcd(url, change) => change_etcd(live, url, change).await,
-        Step::Snapshot => {
-            Series::Upgrade.extend(files, &live.member()?, UPGRADE_SNAPSHOTS, kadm_host::now()).await.map(drop)
-        }
+        Step::Snapshot => Series::Upgrade.extend(files, &live.member()?, UPGRADE_SNAPSHOTS).await.map(drop),
         Step::Backup { path, with_keys } => {
             let record = live.member()?;
             let source = Source::find(files, &record).await?;
@@ -98,7 +96,7 @@ pub async fn perform(live: &Live, step: &Step, client: Client) -> Result<()> {
                 None => source.stream(*with_keys, "standard output", &mut std::io::stdout()).await,
             }
         }
-        Step::Upload => Uploads::of(files, &live.member()?)?.add(Series::Manual, kadm_host::now()).await.map(drop),
+        Step::Upload => Uploads::of(files, &live.member()?)?.add(Series::Manual).await.map(drop),
         Step::Hold(components, reason) => {
             agent::hold(components, reason).await.map(|hold| live.kept().holds.push(hold))
         }
