@@ -118,7 +118,7 @@ impl Session {
                 .remedy("run the command with sudo")
         };
         if self.files().is_live() && self.lock.is_none() {
-            self.lock = self.run.lock(|| if process::is_root() { CommandLock::take() } else { Err(refusal()) })?;
+            self.lock = self.run.acquire(|| if process::is_root() { CommandLock::take() } else { Err(refusal()) })?;
         }
         Ok(())
     }

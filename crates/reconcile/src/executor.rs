@@ -12,7 +12,6 @@ use futures::{
     stream,
 };
 use kadm_config::yaml;
-use kadm_host::CommandLock;
 use kadm_plan::{
     Action, Client, Disk, Error, Event, Fallback, Observed, Plan, Progress, Reporter, Result, Step, Wait, difference,
 };
@@ -75,9 +74,14 @@ impl<M: Machine> Executor<M> {
         Self { mode: Mode::Preview, ..Self::new(self.machine.scratch(must_answer), reporter) }
     }
 
-    /// Makes this the one command that changes the node, for as long as the result lives.
-    pub fn lock(&self, take: impl FnOnce() -> Result<CommandLock>) -> Result<Option<CommandLock>> {
+    /// Takes a lock or a port of this machine, for as long as the result lives. A dry run takes nothing.
+    pub fn acquire<T>(&self, take: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
         (self.mode == Mode::Real).then(take).transpose()
+    }
+
+    /// Does `work` that needs the steps before it to have been made. A dry run cannot look that far.
+    pub async fn afterwards<T>(&self, work: impl AsyncFnOnce() -> Result<T>) -> Result<Option<T>> {
+        if self.mode == Mode::Real { work().await.map(Some) } else { Ok(None) }
     }
 
     /// Leaves it to `otherwise`, unless the user has `agreed` or nothing will be changed.
@@ -91,10 +95,6 @@ impl<M: Machine> Executor<M> {
                 .remedy(format!("give --{flag} to skip the question"))
         };
         self.require(agreed, || self.reporter.confirm(question).then_some(()).ok_or_else(refusal))
-    }
-
-    pub fn is_real(&self) -> bool {
-        self.mode == Mode::Real
     }
 
     pub fn emit(&self, event: Event) {

@@ -126,6 +126,8 @@ fn one_of_three_moves_with_both_addresses_and_one_after_losing_its_own() -> Resu
     add_address(&cp3, "10.77.0.53")?;
     drop_first_address(&cp3)?;
     complains(&cp3, "has lost the node's address 10.77.0.13")?;
+    cp3.ok("kadm apply --apiserver-advertise-address 10.77.0.53 --dry-run 2>&1 | grep etcd.yaml
+            not grep -r 10.77.0.53 /etc/kubernetes /var/lib/kadm/node.json")?;
     // A try that is killed leaves nothing of its address behind.
     add_address(&cp3, "10.77.0.63")?;
     cp3.ok("for _ in $(seq 5); do

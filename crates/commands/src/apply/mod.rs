@@ -10,7 +10,10 @@ mod wanted;
 
 use std::time::Duration;
 
-use kadm_config::protections::{Kubelets, Protections};
+use kadm_config::{
+    Documents,
+    protections::{Kubelets, Protections},
+};
 use kadm_discovery::{protections, rollout::apply::Outgoing};
 use kadm_plan::{Error, Event, Kind, Observed, Progress, Result, Step, Wait};
 use kadm_state::NodeSpec;
@@ -20,7 +23,7 @@ use crate::{Session, inventory::Located, subject::Subject};
 
 const KUBELET_TIMEOUT: Duration = Duration::from_secs(10);
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
     pub changed: bool,
@@ -40,17 +43,28 @@ pub async fn run(session: &mut Session, is_agreed: bool) -> Result<Applied> {
         &wanted::KINDS,
     )?;
     session.lock()?;
-    let (mut changed, mut reached) = (addresses::move_first(session, &documents, is_agreed).await?, None);
-    let mut has_added_name = false;
-    if changed && session.source.dry_run == Some(true) {
-        return Ok(Applied { changed, pending: Vec::new(), catching_up: Vec::new(), lacks: Vec::new() });
+    if !addresses::move_first(session, &documents, is_agreed).await? {
+        return in_stages(session, &documents, located.as_ref(), is_agreed).await;
     }
-    // A cluster gets a protection that it lacks in stages, as far as its other nodes allow, and so a new endpoint.
+    // Only the node that has moved has an API to ask.
+    let run = session.run.clone();
+    let rest = run.afterwards(async || in_stages(session, &documents, located.as_ref(), is_agreed).await).await?;
+    Ok(Applied { changed: true, ..rest.unwrap_or_default() })
+}
+
+/// A cluster gets a protection that it lacks in stages, as far as its other nodes allow, and so a new endpoint.
+async fn in_stages(
+    session: &mut Session,
+    documents: &Documents,
+    located: Option<&Located>,
+    is_agreed: bool,
+) -> Result<Applied> {
+    let (mut changed, mut reached, mut has_added_name) = (false, None, false);
     loop {
         session.lock()?;
         let subject = Subject::find(session).await?;
         let given = turn::missed(session, &subject).await?;
-        let mut new = wanted::record(session, &documents, &subject, &given).await?;
+        let mut new = wanted::record(session, documents, &subject, &given).await?;
         let own = new.control_plane().map(|it| it.control_plane.clone()).filter(|_| !session.is_kubeadm());
         if let Some(own) = &own {
             await_kubelets(&subject).await?;
@@ -59,8 +73,8 @@ pub async fn run(session: &mut Session, is_agreed: bool) -> Result<Applied> {
         let is_staged = addresses::stage(&subject, &mut new, &mut has_added_name).await?;
         let stage = Some((Protections::of(new.cluster()), is_staged));
         if std::mem::replace(&mut reached, stage) != stage {
-            let spec = wanted::spec(&subject, new, &given, located.as_ref()).await?;
-            changed |= change(session, &subject, &spec, located.as_ref(), is_agreed).await?;
+            let spec = wanted::spec(&subject, new, &given, located).await?;
+            changed |= change(session, &subject, &spec, located, is_agreed).await?;
             if is_staged || (own.is_some() && stage != Some((Protections::ALL, false))) {
                 continue;
             }

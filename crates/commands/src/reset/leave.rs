@@ -10,7 +10,7 @@ use kadm_discovery::{directory, identity, node};
 use kadm_etcd::membership;
 use kadm_host::failover_proxy::FailoverProxy;
 use kadm_plan::{
-    Client, Error, Locator, Observed, Plan, Result, Step, nodes, plan,
+    Client, Error, Locator, Observed, Plan, Progress, Result, Step, Wait, nodes, plan,
     systemd::{KUBELET, Verb},
 };
 use kadm_reconcile::{Run, relist};
@@ -19,9 +19,14 @@ use kadm_state::{endpoints::EndpointList, record::Record};
 use crate::{Session, this};
 
 pub const PEER_DEADLINE: Duration = Duration::from_secs(3);
-/// By then each kube-proxy has seen that an API server has left the `kubernetes` Service.
-pub const SERVICE_LAG: Duration = Duration::from_secs(3);
+/// By then each kube-proxy has seen that an endpoint has left its Service.
+const SERVICE_LAG: Duration = Duration::from_secs(3);
 const BY_HAND: &str = "if its cluster goes on, run `kadm node remove` for this machine on a control-plane node";
+
+pub fn service_lag() -> Wait {
+    let has_passed = |seen: &Observed| Ok(Progress::when(seen.waited >= SERVICE_LAG, "they may still send here"));
+    Wait::new("the other nodes' Services", 4 * SERVICE_LAG, has_passed)
+}
 
 fn warn(run: &Run) -> impl Fn(Error) {
     |error| run.warn(format!("{}; {BY_HAND}", error.0.message))
@@ -93,12 +98,12 @@ pub async fn leave(
         Some(peer) => {
             // An API server closes its port as it leaves the Service. One that does not share its port gets no cover.
             let mut proxy = FailoverProxy::new(control_plane.api.port(), peer.address);
-            let is_covered = run.is_real() && proxy.open([control_plane.api.ip()]).is_ok();
+            let cover = run.acquire(|| Ok(proxy.open([control_plane.api.ip()])))?;
             let through_peer = run.on(run.machine.with_api(peer.api));
             // A member that stayed in etcd would do more harm than a name that stays in a list.
             through_peer.converge(|seen| delist(seen, control_plane)).await.map(drop).unwrap_or_else(warn(run));
-            if is_covered {
-                tokio::time::sleep(SERVICE_LAG).await;
+            if let Some(Ok(_)) = cover {
+                run.apply(Step::attempt(service_lag())).await?;
                 proxy.close().await;
             }
         }

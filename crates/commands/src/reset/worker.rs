@@ -6,12 +6,13 @@ use kadm_discovery::rollout::drain;
 use kadm_plan::{
     Locator, Observed, Plan, Result, Step,
     nodes::{self, Node},
+    plan,
     pods::ApiPod,
 };
 use kadm_reconcile::Run;
 use kadm_state::{departure, endpoints::EndpointList, record::Record};
 
-use super::leave::{PEER_DEADLINE, SERVICE_LAG};
+use super::leave::{PEER_DEADLINE, service_lag};
 use crate::Session;
 
 pub struct Farewell {
@@ -43,11 +44,8 @@ impl Farewell {
         let clients = direct.chain([connect::from_file(files, layout::KUBELET_CONF)]);
         let ((run, found), _) = futures::future::select_ok(clients.map(ask)).await.ok()?;
         let (node, pods) = found?;
-        let told =
-            run.apply(Step::optional(Plan::from_iter(pods.iter().map(drain::locator).map(Step::NoObject)))).await;
-        if told.is_ok() && !pods.is_empty() && run.is_real() {
-            tokio::time::sleep(SERVICE_LAG).await;
-        }
+        let deletions = Plan::from_iter(pods.iter().map(drain::locator).map(Step::NoObject));
+        run.apply(plan![Step::optional(deletions), (!pods.is_empty()).then(service_lag)]).await.ok();
         Some(Self { run, node, pods })
     }
 
