@@ -105,10 +105,16 @@ impl Workspace {
 
     fn build(&self, verb: &str, more: &[&str]) -> Result<PathBuf> {
         let arguments = [verb, "--quiet", "--package=kadm", "--message-format=json-render-diagnostics"];
-        let messages = run(cargo()
-            .current_dir(self.root())
+        let mut cargo = cargo();
+        // The last release lies below this workspace, and must take no setting from its `.cargo/config.toml`.
+        if self.root().ends_with(RELEASE) {
+            cargo.current_dir("/").env_remove("AWS_LC_SYS_NO_JITTER_ENTROPY");
+        }
+        let messages = run(cargo
             .env("CARGO_TARGET_DIR", self.target())
             .args(arguments)
+            .arg("--manifest-path")
+            .arg(self.root().join("Cargo.toml"))
             .args(more)
             .stderr(Stdio::inherit()))
         .context("cannot build kadm")?;
