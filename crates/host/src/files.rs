@@ -109,6 +109,24 @@ impl Files {
         }
     }
 
+    /// Whether two files of any size hold the same, or are both absent.
+    pub fn are_same(&self, first: &str, second: &str) -> Result<bool> {
+        const PIECE: u64 = 128 << 10;
+        let sizes = [self.size(first), self.size(second)];
+        let Some(size) = sizes[0].filter(|_| sizes[0] == sizes[1]) else { return Ok(sizes == [None, None]) };
+        let mut readers = [(first, self.open(first)?, Vec::new()), (second, self.open(second)?, Vec::new())];
+        for _ in 0..size.div_ceil(PIECE) {
+            for (path, file, piece) in &mut readers {
+                piece.clear();
+                file.take(PIECE).read_to_end(piece).map_err(failed("read", &self.locate(path)))?;
+            }
+            if readers[0].2 != readers[1].2 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// The last `limit` bytes of a file, as text.
     pub fn tail(&self, path: impl AsRef<Path>, limit: u64) -> Result<String> {
         let path = self.locate(path);
@@ -306,6 +324,22 @@ mod tests {
         assert_eq!(files.list("/a/b").unwrap(), [Path::new("/a/b/key")]);
         assert_eq!(files.read("/a/b/key").unwrap().unwrap(), b"two");
         assert_eq!(files.locate("/a/b/key").metadata().unwrap().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn large_files_differ_by_any_one_byte() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, content) = (Files::under(root.path()), vec![0; 300_000]);
+        files.write("/first", &content, Mode::Public).unwrap();
+        let is_same = |other: &[u8]| {
+            files.write("/second", other, Mode::Public).and_then(|()| files.are_same("/first", "/second")).unwrap()
+        };
+        assert!(is_same(&content) && !is_same(&content[1..]) && !files.are_same("/first", "/none").unwrap());
+        for index in [0, 150_000, 299_999] {
+            let mut other = content.clone();
+            other[index] = 1;
+            assert!(!is_same(&other), "{index}");
+        }
     }
 
     #[test]

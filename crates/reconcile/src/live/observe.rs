@@ -151,10 +151,7 @@ fn are_same(live: &Live, first: &str, second: &str) -> Result<bool> {
     let files = &live.files;
     let key = format!("{:?}", [first, second].map(|path| (path, files.changed(path))));
     let known = live.kept().programs.get(&key).copied();
-    let is_same = known.map_or_else(
-        || Result::Ok(files.size(first) == files.size(second) && files.read_whole(first)? == files.read_whole(second)?),
-        Ok,
-    )?;
+    let is_same = known.map_or_else(|| files.are_same(first, second), Ok)?;
     Ok(*live.kept().programs.entry(key).or_insert(is_same))
 }
 
