@@ -38,11 +38,13 @@ pub async fn unit(name: &str) -> Result<Unit> {
 }
 
 pub async fn change(verb: Verb, name: &str) -> Result<()> {
-    if unit(name).await?.is_stale {
+    // These two have systemd read its units again by themselves.
+    let is_about_links = matches!(verb, Verb::Enable | Verb::Disable);
+    if !is_about_links && unit(name).await?.is_stale {
         reload().await?;
     }
     process::output("systemctl", &[&format!("{verb:?}").to_lowercase(), name]).await?;
-    if matches!(verb, Verb::Enable | Verb::Disable) {
+    if is_about_links {
         // systemd does not flush the link, and a power cut would undo the change. A unit may have no link there.
         let _ = crate::files::sync("/etc/systemd/system/multi-user.target.wants".as_ref());
     }

@@ -135,8 +135,8 @@ pub static LIST: &[Row] = {
         // A node that joins or is restored has its etcd only now.
         row(Node, &[Manifests], sequences::control_plane),
         row(Node, &[Etcd], etcd::announce_restore),
-        row(Cluster, &[WaitForControlPlane], selfhost::first_start::standbys),
         row(Node, &[Agent], |spec, _| Ok(selfhost::agent::enable(spec).into())).unreported(),
+        row(Cluster, &[WaitForControlPlane], selfhost::first_start::standbys),
         row(Cluster, &[WaitForControlPlane], manifests::ready),
         row(Node, &[KubeletRotation], manifests::kubelet::rotation),
         row(Cluster, &[Registration], sequences::registration),

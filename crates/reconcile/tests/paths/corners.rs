@@ -20,6 +20,26 @@ fn a_restore_enables_a_kubelet_that_was_fenced() {
 }
 
 #[test]
+fn systemd_reads_a_new_drop_in_before_the_kubelet_starts() {
+    const UNIT: &str = "/usr/lib/systemd/system/kubelet.service";
+    for (is_enabled, runs_bare) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut world = World::new();
+        let (node, now) = (&mut world.nodes[0], world.now);
+        node.disk.write(UNIT, "[Service]\nExecStart=/usr/bin/kubelet\n", now);
+        node.disk.write("/proc/7/cmdline", "/usr/bin/kubelet\0", now);
+        node.disk.write(layout::KUBELET_CONFIG, "", now);
+        let unit = node.units.get_mut(KUBELET).unwrap();
+        (unit.file, unit.enabled, unit.main_process) = (UNIT.into(), is_enabled, runs_bare.then_some(7));
+        let changes = world.run(&specs::init(&world, false), false).changes;
+        let after_drop_in = changes.iter().skip_while(|it| !it.ends_with(layout::KUBELET_DROP_IN));
+        let before_start = Vec::from_iter(after_drop_in.take_while(|it| *it != "Restart kubelet.service"));
+        let reloads =
+            before_start.iter().filter(|it| it.contains("systemd's units") || **it == "Enable kubelet.service");
+        assert_eq!(reloads.count(), 1, "{is_enabled}, {runs_bare}: {before_start:?}");
+    }
+}
+
+#[test]
 fn a_snapshot_from_before_an_upgrade_blocks_no_other_node() {
     let stopped = stopped_at(&HOSTED, &specs::upgrade(&HOSTED, &HOSTED, Version::new(34, 3)), "a snapshot");
     let holder =
