@@ -42,6 +42,11 @@ impl Plan {
         self.0.into_iter().map(judge).collect::<Vec<_>>().into_iter().collect()
     }
 
+    /// Whether it does nothing but talk.
+    pub fn is_talk(&self) -> bool {
+        self.0.iter().all(|step| matches!(step, Step::Note(_) | Step::Warning(_) | Step::Shown(_)))
+    }
+
     /// Whether it does more than wait, talk and keep books.
     pub fn is_change(&self) -> bool {
         self.0.iter().any(|step| match step {

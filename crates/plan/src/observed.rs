@@ -173,6 +173,12 @@ impl Observed {
         Self { now, waited, is_starved, ..Self::default() }
     }
 
+    /// Takes over what an `earlier` observation has found out. What had failed is asked again.
+    pub fn with_answers_of(self, mut earlier: Self) -> Self {
+        earlier.answers.retain(|(_, answer)| answer.is_ok());
+        Self { answers: earlier.answers, ..self }
+    }
+
     fn answer(&self, query: Query) -> Result<Answer> {
         if let Some((_, answer)) = self.answers.iter().find(|(known, _)| *known == query) {
             return answer.clone();

@@ -19,7 +19,7 @@ use serde_json::Value;
 
 use crate::{
     Machine,
-    waits::{self, Observer},
+    waits::{self, Observer, Recent},
 };
 
 const SIDE_BY_SIDE: usize = 16;
@@ -132,7 +132,16 @@ impl<M: Machine> Executor<M> {
 
     /// Plans and applies, and plans again when someone else has changed one of the objects first.
     pub async fn converge(&self, plan: impl Fn(&Observed) -> Result<Plan>) -> Result<bool> {
-        self.with_fallback(async |scope| self.converge_in(scope, &plan, &|_| {}).await).await
+        self.converge_after(&mut Recent::default(), plan).await
+    }
+
+    /// The same for one of several plans in a row.
+    pub(crate) async fn converge_after(
+        &self,
+        recent: &mut Recent,
+        plan: impl Fn(&Observed) -> Result<Plan>,
+    ) -> Result<bool> {
+        self.with_fallback(async |scope| self.converge_from(scope, recent, &plan, &|_| {}).await).await
     }
 
     /// Runs `work`, and if it fails, what its last [`Step::OnFailure`] has said.
@@ -145,7 +154,7 @@ impl<M: Machine> Executor<M> {
         };
         let Fallback { plan, outcome, remedy } = std::mem::take(&mut *locked(&fallback));
         self.machine.perform(&Step::Release, scope.client).await?;
-        Err(match self.converge_in(scope, &|_| Ok(plan.clone()), &|_| {}).await {
+        Err(match self.converge_in(scope, &|_| Ok(plan.clone())).await {
             Ok(_) => error.details(outcome),
             Err(second) => error
                 .details([format!("the rollback failed too: {second}")])
@@ -153,16 +162,27 @@ impl<M: Machine> Executor<M> {
         })
     }
 
-    pub(crate) fn converge_in<'a>(
+    async fn converge_in(&self, scope: Scope<'_>, plan: &dyn Fn(&Observed) -> Result<Plan>) -> Result<bool> {
+        self.converge_from(scope, &mut Recent::default(), plan, &|_| {}).await
+    }
+
+    /// Plans from what is `recent`, and leaves that for the next plan unless a step has been taken.
+    pub(crate) fn converge_from<'a>(
         &'a self,
         scope: Scope<'a>,
+        recent: &'a mut Recent,
         plan: &'a dyn Fn(&Observed) -> Result<Plan>,
         planned: &'a dyn Fn(&Plan),
     ) -> LocalBoxFuture<'a, Result<bool>> {
         async move {
-            let mut tries = 0;
+            let (observer, mut tries) = (Observer(&self.machine), 0);
             loop {
-                let lacking = self.ask(|seen| plan(seen)?.lacking_for(seen, scope.client)).await?;
+                let question = |seen: &Observed| plan(seen)?.lacking_for(seen, scope.client);
+                let (seen, lacking) = observer.observe_after(std::mem::take(recent), question).await;
+                let lacking = lacking?;
+                if lacking.is_talk() {
+                    *recent = seen;
+                }
                 planned(&lacking);
                 tries += 1;
                 match self.carry_out(scope, &lacking).await {
@@ -238,12 +258,12 @@ impl<M: Machine> Executor<M> {
             }
             // What is only pretended has no outcome to plan from, so there a failure says nothing.
             Step::Later(plan) => self
-                .converge_in(scope, &**plan, &|_| {})
+                .converge_in(scope, &**plan)
                 .await
                 .map(drop)
                 .or_else(|error| if is_real { Err(error) } else { Ok(()) })?,
             Step::Wait(wait) if is_real => {
-                let act = async |plan: Plan| self.converge_in(scope, &|_| Ok(plan.clone()), &|_| {}).await.map(drop);
+                let act = async |plan: Plan| self.converge_in(scope, &|_| Ok(plan.clone())).await.map(drop);
                 waits::wait(&self.machine, &*self.reporter, wait, scope.client, act).await?;
             }
             Step::Wait(wait) => self.pretend_wait(scope, wait).await?,

@@ -13,6 +13,7 @@ use crate::{
     executor::{Mode, Scope},
     list::{LIST, Row, Stage},
     record,
+    waits::Recent,
 };
 
 /// What a reconciliation would do.
@@ -63,16 +64,16 @@ impl<M: Machine> Executor<M> {
         if spec.join().is_some() && !spec.selects(Phase::SharedKeys) {
             scratch.converge(|seen| kadm_certs::given(spec, seen)).await?;
         }
-        let mut others = Vec::new();
+        let (mut others, mut recent) = (Vec::new(), Recent::default());
         for row in
             rows(spec, |stage| stage == Stage::Files).chain(rows(spec, |stage| stage == Stage::Check)).chain(rest)
         {
             if row.stage == Stage::Check {
                 label(spec, row).inspect(|label| self.enter(label));
-                checker.converge(|seen| (row.plan)(spec, seen)).await?;
+                checker.converge_after(&mut recent, |seen| (row.plan)(spec, seen)).await?;
                 continue;
             }
-            scratch.converge(|seen| (row.plan)(spec, seen)).await?;
+            scratch.converge_after(&mut recent, |seen| (row.plan)(spec, seen)).await?;
             let (mut shown, mut changes) = (String::new(), Vec::new());
             for event in events.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
                 match event {
@@ -118,7 +119,7 @@ impl<M: Machine> Executor<M> {
     async fn follow_list(&self, scope: Scope<'_>, spec: &NodeSpec, rolls_back: &Cell<bool>) -> Result<()> {
         // A phase is reported at its first row with work to do, or else at its last.
         let all: Vec<_> = rows(spec, |stage| stage != Stage::Check).collect();
-        let reported = RefCell::new(Vec::new());
+        let (reported, mut recent) = (RefCell::new(Vec::new()), Recent::default());
         for (index, row) in all.iter().enumerate() {
             rolls_back.set((row.rolls_back)(spec));
             let own = label(spec, row);
@@ -130,7 +131,7 @@ impl<M: Machine> Executor<M> {
                     self.enter(own);
                 }
             };
-            self.converge_in(scope, &|seen| (row.plan)(spec, seen), &enter).await?;
+            self.converge_from(scope, &mut recent, &|seen| (row.plan)(spec, seen), &enter).await?;
         }
         Ok(())
     }

@@ -30,6 +30,12 @@ const DETECTOR_POLL: Duration = Duration::from_millis(500);
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(8);
 /// When a wait first says what is in its way. It says so again each time that it has lasted twice as long.
 const LONG: Duration = Duration::from_secs(15);
+/// Others change a node and its cluster too, so an observation is used for no longer than this.
+const RECENT: Duration = Duration::from_millis(500);
+
+/// What has been observed since the last step, with the uptime at which that began.
+#[derive(Default)]
+pub struct Recent(Option<(Duration, Observed)>);
 
 pub struct Observer<'a, M>(pub &'a M);
 
@@ -39,7 +45,27 @@ impl<M: Machine> Observer<'_, M> {
         waited: Duration,
         question: impl Fn(&Observed) -> Result<T>,
     ) -> (Observed, Result<T>) {
-        let mut seen = Observed::new(self.0.now(), waited, self.0.is_starved());
+        self.complete(Observed::new(self.0.now(), waited, self.0.is_starved()), question).await
+    }
+
+    /// The same, and observes only what `recent` lacks.
+    pub async fn observe_after<T>(
+        &self,
+        recent: Recent,
+        question: impl Fn(&Observed) -> Result<T>,
+    ) -> (Recent, Result<T>) {
+        let (now, seen) = (self.0.uptime(), Observed::new(self.0.now(), Duration::ZERO, self.0.is_starved()));
+        let (since, earlier) =
+            recent.0.filter(|(since, _)| now < *since + RECENT).unwrap_or((now, Observed::default()));
+        let (seen, answer) = self.complete(seen.with_answers_of(earlier), question).await;
+        (Recent(Some((since, seen))), answer)
+    }
+
+    async fn complete<T>(
+        &self,
+        mut seen: Observed,
+        question: impl Fn(&Observed) -> Result<T>,
+    ) -> (Observed, Result<T>) {
         loop {
             let answer = question(&seen);
             let mut missed = seen.take_missed();

@@ -41,6 +41,9 @@ pub struct Simulated {
     scratch: Option<Rc<RefCell<Memory>>>,
     /// If not, a cluster whose API is down counts as empty, as in a dry run on a real machine.
     must_answer: bool,
+    /// How long the runtime takes to list its containers, and how often it has done so.
+    pub runtime_delay: Duration,
+    pub runtime_calls: Rc<Cell<u32>>,
 }
 
 /// No simulated future waits for anything outside.
@@ -68,6 +71,8 @@ impl Simulated {
             keys: Rc::default(),
             scratch: None,
             must_answer: true,
+            runtime_delay: Duration::ZERO,
+            runtime_calls: Rc::default(),
         }
     }
 
@@ -115,6 +120,10 @@ impl Machine for Simulated {
     }
 
     async fn observe(&self, query: &Query) -> Result<Answer> {
+        if matches!(query, Query::Containers()) {
+            self.world.borrow_mut().now += self.runtime_delay;
+            self.runtime_calls.update(|calls| calls + 1);
+        }
         let (world, scratch) = (self.world.borrow(), self.scratch.as_ref().map(|it| it.borrow()));
         let (node, api) = (world.node(), || unless(world.has_api(), "the API").map(|()| &world.api));
         let disk = scratch.as_deref().unwrap_or(&node.disk);

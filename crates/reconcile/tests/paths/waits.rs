@@ -1,4 +1,4 @@
-//! A wait ends at its deadline with its reason, and later on a starved machine.
+//! How long a wait lasts, and an observation.
 
 use std::{
     sync::{Arc, Mutex},
@@ -13,6 +13,7 @@ use kadm_state::{known_good::await_current, record::Record};
 use crate::{
     HOSTED,
     machine::{Simulated, finish},
+    specs,
     world::World,
 };
 
@@ -38,4 +39,17 @@ fn a_backup_waits_for_no_proof_while_the_api_server_is_down() {
         seen.add(Query::Agent(), Ok(Answer::Agent(status)));
         assert_eq!(await_current(&seen).unwrap().0.len(), steps, "{serving}");
     }
+}
+
+#[test]
+fn phases_share_an_observation_only_while_it_is_recent() {
+    let calls = |seconds| {
+        let mut machine = Simulated::new(HOSTED.clone(), false);
+        machine.runtime_delay = Duration::from_secs(seconds);
+        let executor = Executor::new(machine.clone(), Arc::new(Mutex::new(Vec::new())));
+        finish(executor.commit(&specs::apply(&HOSTED, &HOSTED, |_| {}))).unwrap();
+        machine.runtime_calls.get()
+    };
+    let (quick, slow) = (calls(0), calls(1));
+    assert!(2 * quick < slow, "{quick} and {slow}");
 }
