@@ -19,6 +19,7 @@ pub mod node;
 pub mod plan;
 pub mod render;
 pub mod reset;
+pub mod role;
 pub mod rollout;
 pub mod rotate;
 pub mod selfhost;

@@ -6,7 +6,7 @@ mod request;
 mod trust;
 mod worker;
 
-use kadm_config::{DnsName, Runs};
+use kadm_config::DnsName;
 use kadm_plan::{Error, Result};
 use kadm_reconcile::Run;
 use kadm_state::{
@@ -16,12 +16,12 @@ use kadm_state::{
 use request::Request;
 use serde::Serialize;
 
-use crate::{Session, bundle, steps::Step};
+use crate::{Session, bundle, role::NodeRole, steps::Step};
 
 #[derive(Serialize)]
 pub struct Joined {
     pub node: DnsName,
-    pub role: &'static str,
+    pub role: NodeRole,
 }
 
 /// Runs every step, or `only` these. It gives none if they are only for control-plane nodes, and this is a worker.
@@ -64,14 +64,7 @@ pub async fn run(
         bundle::choose(session, &mut spec, bundle, agents).await?;
     }
     run.reconcile(&spec).await?;
-    let role = if request.is_for_control_plane {
-        "master"
-    } else if request.documents.runs() == Runs::Etcd {
-        "etcd"
-    } else {
-        "worker"
-    };
-    Ok(Some(Joined { node: spec.node().name.clone(), role }))
+    Ok(Some(Joined { node: spec.node().name.clone(), role: NodeRole::of(&spec.record) }))
 }
 
 /// A node that has joined gets what it lacks.

@@ -28,7 +28,7 @@ use kadm_state::{
 };
 pub use report::{AgentState, EtcdReport, ExpiryReport, NodeReport, Report};
 
-use crate::Session;
+use crate::{Session, role::NodeRole};
 
 const DEADLINE: Duration = Duration::from_secs(3);
 const SNAPSHOT_GRACE: Duration = Duration::from_secs(600);
@@ -55,11 +55,7 @@ pub async fn gather(session: &Session) -> Result<Report> {
     let (control_plane, member) = (record.control_plane().map(|record| &record.control_plane), record.member());
     let mut report = Report {
         node: record.node().name.clone(),
-        role: match (control_plane, &member) {
-            (Some(_), _) => "master",
-            (None, Some(_)) => "etcd",
-            (None, None) => "worker",
-        },
+        role: NodeRole::of(record),
         self_hosted: record.control_plane().is_some_and(|record| record.self_hosted),
         agent: AgentState::NotUsed,
         components: Vec::new(),
@@ -154,7 +150,8 @@ impl Report {
 
     async fn list_nodes(&mut self, files: &Files, api: &Api, record: &Record) {
         // A kubelet may read only its own Node.
-        let path = if self.role == "master" { nodes::all() } else { Locator::node(&self.node).selection() };
+        let path =
+            if self.role == NodeRole::ControlPlane { nodes::all() } else { Locator::node(&self.node).selection() };
         let nodes = match api.list::<Node>(&path).await {
             Ok(nodes) => nodes,
             Err(error) => return self.problems.push(Finding::new(format!("the API does not answer: {error}"))),
@@ -224,7 +221,7 @@ impl Report {
     /// Only the label counts, since people take a control-plane node's taint off to run their pods there.
     fn lost_label(&self, node: &Node) -> Option<Finding> {
         let (name, has) = (node.name(), |label: &str| node.label(label).is_some());
-        let is_own = self.role == "master" && name == self.node.as_str();
+        let is_own = self.role == NodeRole::ControlPlane && name == self.node.as_str();
         let (label, command) = if !has(layout::CONTROL_PLANE_LABEL) && (is_own || has(layout::SELF_HOSTED_LABEL)) {
             (layout::CONTROL_PLANE_LABEL, "kadm init phase mark-control-plane")
         } else if is_own && self.self_hosted && !has(layout::SELF_HOSTED_LABEL) {

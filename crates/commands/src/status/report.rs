@@ -6,11 +6,13 @@ use kadm_diagnosis::Finding;
 use kadm_plan::agent::{BackupStatus, ComponentStatus, EndpointStatus, VipStatus};
 use serde::{Serialize, Serializer};
 
+use crate::role::NodeRole;
+
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Report {
     pub node: DnsName,
-    pub role: &'static str,
+    pub role: NodeRole,
     pub self_hosted: bool,
     pub agent: AgentState,
     pub components: Vec<ComponentStatus>,

@@ -3,7 +3,10 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use kadm_commands::status::{AgentState, Report};
+use kadm_commands::{
+    role::NodeRole,
+    status::{AgentState, Report},
+};
 use kadm_host::now;
 
 use crate::console::table::{table, time_left};
@@ -63,10 +66,10 @@ pub fn text(report: &Report) -> String {
     }));
     parts.extend(report.nodes.as_ref().map(|nodes| {
         let rows = nodes.iter().map(|node| {
-            let (state, role) =
-                (if node.ready { "Ready" } else { "NotReady" }, if node.control_plane { "master" } else { "worker" });
+            let state = if node.ready { "Ready" } else { "NotReady" };
+            let role = if node.control_plane { NodeRole::ControlPlane } else { NodeRole::Worker };
             let cordon = if node.cordoned { ",SchedulingDisabled" } else { "" };
-            [node.name.clone(), format!("{state}{cordon}"), role.into(), node.version.clone()]
+            [node.name.clone(), format!("{state}{cordon}"), role.to_string(), node.version.clone()]
         });
         table(["NODE", "STATE", "ROLE", "VERSION"], rows)
     }));
