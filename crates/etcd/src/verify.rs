@@ -58,11 +58,11 @@ pub fn plan(seen: &Observed, snapshot: &Restore, image: &str, prefix: &str, limi
         format!("--initial-advertise-peer-urls={PEER_URL}"),
         format!("--initial-cluster=scratch={PEER_URL}"),
     ]);
-    let patience = ["dial", "command"].map(|it| format!("--{it}-timeout={}s", limit.as_secs()));
+    let timeouts = ["dial", "command"].map(|it| format!("--{it}-timeout={}s", limit.as_secs()));
     let count = ["get", "--prefix", "--keys-only", "--limit=1", "--write-out=fields", "--", prefix];
     let reader = ["etcdctl".into(), format!("--endpoints={CLIENT_URL}")]
         .into_iter()
-        .chain(patience)
+        .chain(timeouts)
         .chain(count.map(String::from));
     let mut pod = unpack::pod(
         &format!("{SERVER}-{}", snapshot.id),

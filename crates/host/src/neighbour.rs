@@ -18,7 +18,7 @@ const ADVERTISEMENT: u8 = 136;
 /// An advertisement's flag that has it replace what a neighbour has cached.
 const OVERRIDE: u8 = 0x20;
 /// A question is asked twice, and each time gets this long.
-const PATIENCE: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_millis(100);
 
 /// A broadcast frame with a request. Without a sender it only asks, and with its target as sender it only tells.
 fn arp(mac: Mac, sender: Ipv4Addr, target: Ipv4Addr) -> Vec<u8> {
@@ -67,7 +67,7 @@ impl Wire {
             socket.set_multicast_hops_v6(255)?;
             socket
         };
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_write_timeout(Some(TIMEOUT))?;
         Ok(Self { socket, index, mac, address })
     }
 
@@ -98,7 +98,7 @@ impl Wire {
                 }
             };
             let start = Instant::now();
-            while let Some(left) = PATIENCE.checked_sub(start.elapsed()).filter(|it| it.as_millis() > 0) {
+            while let Some(left) = TIMEOUT.checked_sub(start.elapsed()).filter(|it| it.as_millis() > 0) {
                 self.socket.set_read_timeout(Some(left))?;
                 let Ok(length) = (&self.socket).read(&mut packet) else { continue };
                 if let Some(other) = claimant(&packet[..length], self.address).filter(|it| *it != self.mac) {

@@ -14,12 +14,12 @@ use crate::{error::failure, network};
 /// The MTUs that networks and their tunnels usually have.
 const USUAL: [u32; 14] = [9000, 1500, 1492, 1480, 1460, 1450, 1440, 1420, 1400, 1380, 1350, 1280, 1200, 576];
 const TRIES: usize = 3;
-const PATIENCE: Duration = Duration::from_millis(400);
+const TIMEOUT: Duration = Duration::from_millis(400);
 
 fn towards(server: SocketAddr) -> io::Result<UdpSocket> {
     let any: IpAddr = if server.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
-    socket.set_read_timeout(Some(2 * PATIENCE))?;
+    socket.set_read_timeout(Some(2 * TIMEOUT))?;
     socket.connect(server).map(|()| socket)
 }
 
@@ -46,7 +46,7 @@ pub fn echo(address: IpAddr) -> Option<Path> {
         if address.is_ipv4() { (Domain::IPV4, Protocol::ICMPV4, 0) } else { (Domain::IPV6, Protocol::ICMPV6, 129) };
     let socket = Socket::new(domain, Type::RAW, Some(protocol)).ok()?;
     socket.connect(&SocketAddr::new(address, 0).into()).ok()?;
-    socket.set_read_timeout(Some(PATIENCE)).ok()?;
+    socket.set_read_timeout(Some(TIMEOUT)).ok()?;
     let (mut passed, mut packet) = (0, [0; 128]);
     for _ in 0..TRIES {
         let sizes = Vec::from_iter([mtu].into_iter().chain(USUAL).filter(|it| (passed + 1..=mtu).contains(it)));

@@ -21,7 +21,7 @@ use crate::{Child, Node, eventually};
 /// A counter that nobody stops does so by itself after this long.
 pub const LIMIT: Duration = Duration::from_secs(1800);
 /// Longer than the probe's own waits, so that its error is the one reported.
-const PATIENCE: Duration = Duration::from_secs(240);
+const WAIT_LIMIT: Duration = Duration::from_secs(240);
 pub const SERVICE: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::new(10, 96, 0, 1)), 443);
 
 /// A count in progress. Dropping it ends the count with no report.
@@ -67,7 +67,7 @@ impl Counter {
         let mut probe = worker.spawn_internal("count", &[])?;
         let mut leash = probe.take_stdin()?;
         writeln!(leash, "{}", serde_json::to_string(&plan)?).context("cannot send the counter its plan")?;
-        eventually("the counter to begin", PATIENCE, || {
+        eventually("the counter to begin", WAIT_LIMIT, || {
             ensure!(probe.stdout().starts_with(READY) || !probe.is_running(), "it has printed {:?}", probe.stderr());
             Ok(())
         })?;
@@ -80,7 +80,7 @@ impl Counter {
     /// Stops sending, waits for the answers still due, and checks the writes. The API has a minute to come back.
     pub fn finish(self) -> Result<Report> {
         drop(self.leash);
-        let output = self.probe.wait_for(PATIENCE)?;
+        let output = self.probe.wait_for(WAIT_LIMIT)?;
         ensure!(output.status.success(), "the counter ended with {output}");
         let report = serde_json::from_str(output.stdout.trim_start_matches(READY))
             .with_context(|| format!("cannot parse the counter's report: {output}"))?;

@@ -32,7 +32,7 @@ fn meant(entry: &Value) -> Result<NodeName> {
     let mut addresses =
         ["internal_address", "internalAddress", "address"].into_iter().filter_map(|key| entry[key].as_str());
     let address = addresses.find(|address| !address.is_empty()).unwrap_or_default();
-    let mut names = NodeName::masters().chain(NodeName::workers());
+    let mut names = NodeName::control_planes().chain(NodeName::workers());
     let found = names.find(|name| [name.to_string(), name.address().to_string()].contains(&address.to_owned()));
     found.with_context(|| format!("{address:?} is no lab node; use 10.77.0.11 to 19 or 21 to 29, or a name such as w1"))
 }

@@ -13,10 +13,10 @@ impl NodeName {
     pub(crate) const TEMPLATE: Self = Self(10);
 
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        [Self::TEMPLATE].into_iter().chain(Self::masters()).chain(Self::workers())
+        [Self::TEMPLATE].into_iter().chain(Self::control_planes()).chain(Self::workers())
     }
 
-    pub(crate) fn masters() -> impl Iterator<Item = Self> {
+    pub(crate) fn control_planes() -> impl Iterator<Item = Self> {
         (11..=19).map(Self)
     }
 
@@ -25,7 +25,7 @@ impl NodeName {
     }
 
     pub(crate) fn is_control_plane(self) -> bool {
-        Self::masters().any(|cp| cp == self)
+        Self::control_planes().any(|cp| cp == self)
     }
 
     pub fn address(self) -> Ipv4Addr {

@@ -43,7 +43,7 @@ pub fn plug_in(state: &State, name: NodeName) -> Result<()> {
     );
     // Routes to every node that could ever exist stand in for a pod network's daemon.
     let has_stand_in = state.node(name).upper().join(&POD_NETWORK[1..]).is_file();
-    for peer in NodeName::masters().chain(NodeName::workers()).filter(|&peer| has_stand_in && peer != name) {
+    for peer in NodeName::control_planes().chain(NodeName::workers()).filter(|&peer| has_stand_in && peer != name) {
         script += &format!("route add {} via {}\n", peer.pod_subnet(), peer.address());
     }
     ip(&mut Command::new("ip"), &script)?;

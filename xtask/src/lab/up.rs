@@ -64,8 +64,8 @@ pub fn run(state: &State, options: &Options) -> Result<()> {
     let mut nodes = match &inventory {
         Some((text, path)) => lab.boot_inventory(text, &path.with_file_name(""))?,
         None => {
-            let masters = NodeName::masters().take(options.masters.into());
-            lab.boot_all(&masters.chain(NodeName::workers().take(options.workers.into())).collect::<Vec<_>>())?
+            let first = NodeName::control_planes().take(options.masters.into());
+            lab.boot_all(&first.chain(NodeName::workers().take(options.workers.into())).collect::<Vec<_>>())?
         }
     };
     let vms: Vec<_> = NodeName::workers().take(workers).skip(options.workers.into()).collect();

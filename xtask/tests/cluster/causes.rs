@@ -102,7 +102,7 @@ fn a_component_that_cannot_start_is_named_with_its_log() -> Result<()> {
     let base = format!("encryptionAlgorithm: ECDSA-P256\n{}", lab.cluster_config());
     let command = format!("{STATIC_INIT} --patches /root/patches");
     let not_mounted = "which is not mounted in its pod";
-    // Each run also mends the fault before it, with no reset between them.
+    // Each run also repairs the fault before it, with no reset between them.
     for (section, component, flag, value, words) in [
         ("etcd", "etcd", "no-such-flag", "1", ["flag provided but not defined: -no-such-flag", "etcd.local.extraArgs"]),
         ("etcd", "etcd", "snapshot-count", "many", ["invalid value \"many\"", "etcd.local.extraArgs"]),

@@ -6,7 +6,7 @@ use xtask::{Lab, Node, eventually, lab};
 use crate::support::*;
 
 #[test]
-fn the_pivot_a_rollout_a_bad_flag_and_the_way_back_lose_no_request() -> Result<()> {
+fn the_pivot_a_rollout_a_bad_flag_and_the_rollback_lose_no_request() -> Result<()> {
     let lab = lab!()?;
     let cluster = Cluster::pivoted(&lab)?;
     cluster.restart(API_SERVER)?;

@@ -13,18 +13,18 @@ const ON_DISK: &str = "jq -r '.masters | join(\" \")' /var/lib/kadm/masters.json
 const FOR_JOINERS: &str = "kubectl -n kube-system get secret clusterinfo -o json | jq -r '.data[\"endpoint-list.json\"] | @base64d | fromjson | map(.[8:]) | join(\" \")'";
 const READY_REPLICAS: &str = "kubectl -n kube-system get ds,deploy -l tier=control-plane -o json | jq -r '.items[].status | \"\\(.numberReady // .readyReplicas)/\\(.desiredNumberScheduled // .replicas)\"' | xargs";
 
-fn addresses(masters: &[&Node]) -> String {
-    masters.iter().map(|cp| format!("{}:6443", cp.address())).collect::<Vec<_>>().join(" ")
+fn addresses(members: &[&Node]) -> String {
+    members.iter().map(|cp| format!("{}:6443", cp.address())).collect::<Vec<_>>().join(" ")
 }
 
 /// Checks that the cluster consists of exactly these control-plane nodes, in etcd, the workloads and every list.
-pub fn consists_of(masters: &[&Node], worker: &Node) -> Result<()> {
-    let (first, count) = (masters[0], masters.len());
+pub fn consists_of(members: &[&Node], worker: &Node) -> Result<()> {
+    let (first, count) = (members[0], members.len());
     prints(first, READY_REPLICAS, &vec![format!("{count}/{count}"); 3].join(" "))?;
-    prints(first, FOR_JOINERS, &addresses(masters))?;
-    prints(worker, ON_DISK, &addresses(masters))?;
+    prints(first, FOR_JOINERS, &addresses(members))?;
+    prints(worker, ON_DISK, &addresses(members))?;
     let etcd = &status(first)?["etcd"];
-    let names: Vec<_> = masters.iter().map(|cp| cp.name()).collect();
+    let names: Vec<_> = members.iter().map(|cp| cp.name()).collect();
     ensure!(names.iter().any(|name| etcd["leader"] == *name), "{etcd}");
     ensure!(etcd["members"] == json!(names) && etcd["toleratedFailures"] == (count - 1) / 2, "{etcd}");
     Ok(())
@@ -99,17 +99,17 @@ fn one_control_plane_node_grows_to_three_and_the_first_is_lost_and_replaced() ->
 fn three_control_plane_nodes_outlast_rollouts_a_partition_and_a_blackout() -> Result<()> {
     let lab = lab!()?;
     let [cp1, cp2, cp3, w1] = lab.add_nodes(["cp1", "cp2", "cp3", "w1"])?;
-    let masters = [&cp1, &cp2, &cp3];
+    let members = [&cp1, &cp2, &cp3];
     cp1.ok(INIT)?;
     join(&cp1, &w1)?;
     join_control_plane(&cp1, &[&cp2, &cp3])?;
-    masters.iter().try_for_each(|cp| settled(cp))?;
+    members.iter().try_for_each(|cp| settled(cp))?;
     let count = || Counter::start_with(&w1, &cp1, PROXY, TIMEOUT);
 
     counted("a rollout", count()?, TIMEOUT, || {
         add_flag(&cp1, API_SERVER, "--profiling=false")?;
         rolled_out(&cp1, API_SERVER)?;
-        masters.iter().try_for_each(|cp| handed_back(cp))
+        members.iter().try_for_each(|cp| handed_back(cp))
     })?;
     counted("a broken rollout", count()?, TIMEOUT, || {
         WORKLOADS.iter().try_for_each(|workload| add_flag(&cp1, workload, "--no-such-flag"))?;
@@ -118,14 +118,14 @@ fn three_control_plane_nodes_outlast_rollouts_a_partition_and_a_blackout() -> Re
         assert_eq!(cp1.ok(READY_REPLICAS)?, "2/3 2/3 2/3");
         system(&cp1, &format!("rollout undo {}", WORKLOADS.join(" ")))?;
         prints(&cp1, READY_REPLICAS, "3/3 3/3 3/3")?;
-        masters.iter().try_for_each(|cp| handed_back(cp))
+        members.iter().try_for_each(|cp| handed_back(cp))
     })?;
 
     // The worker's own control-plane node is cut off while it takes writes. Requests to it fail, but none that was
     // answered is lost.
     let used = upstreams(&w1)?;
-    let cut = masters.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
-    let rest: Vec<_> = masters.into_iter().filter(|cp| cp.name() != cut.name()).collect();
+    let cut = members.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
+    let rest: Vec<_> = members.into_iter().filter(|cp| cp.name() != cut.name()).collect();
     let counter = Counter::start_with(&w1, rest[0], cut.address(), TIMEOUT)?;
     sleep(Duration::from_secs(2));
     cut.partition()?;
@@ -139,7 +139,7 @@ fn three_control_plane_nodes_outlast_rollouts_a_partition_and_a_blackout() -> Re
 
     // A server that hangs still answers TCP, so only the proxy's own check can move the kubelet.
     let used = upstreams(&w1)?;
-    let hung = masters.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
+    let hung = members.into_iter().find(|cp| used.contains(&addresses(&[cp]))).unwrap_or(&cp1);
     let server = hung.ok("pgrep -x kube-apiserver")?;
     hung.ok(&format!("kill -STOP {server}"))?;
     let ask = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout=2s get node w1";
@@ -157,9 +157,9 @@ fn three_control_plane_nodes_outlast_rollouts_a_partition_and_a_blackout() -> Re
         all.iter().try_for_each(|node| node.power_on())?;
         eventually("the API", 2 * MINUTE, || w1.ok(ask))
     })?;
-    masters.iter().try_for_each(|cp| handed_back(cp))?;
+    members.iter().try_for_each(|cp| handed_back(cp))?;
     schedules(&cp1)?;
-    consists_of(&masters, &w1)?;
+    consists_of(&members, &w1)?;
 
     cp1.ok("kadm reset --force")?;
     consists_of(&[&cp2, &cp3], &w1)?;

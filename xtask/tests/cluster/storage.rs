@@ -1,4 +1,4 @@
-//! Backups in a bucket and in a folder, the way back from them, and etcd's space.
+//! Backups in a bucket and in a folder, restores from them, and etcd's space.
 
 use anyhow::{Result, ensure};
 use xtask::{

@@ -10,7 +10,7 @@ use crate::support::*;
 const VIP: Ipv4Addr = Ipv4Addr::new(10, 77, 0, 100);
 const V4: &str = "10.77.0.100";
 const V6: &str = "[fd77::100]";
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 fn holds(node: &Node, vip: &str) -> Result<bool> {
     Ok(node.is_on() && node.ok("ip -br address")?.contains(&format!(" {}/", vip.trim_matches(['[', ']']))))
@@ -69,7 +69,7 @@ fn one_of_three_holds_it_through_stops_cuts_and_partitions() -> Result<()> {
     assert_eq!(holder(&all, V4)?.name(), "cp1");
     cp1.ok(&format!("kadm kubeconfig user --client-name me | grep https://{VIP}:6443; kadm apply --config cluster.yaml | grep Nothing"))?;
 
-    let counter = |cp| Counter::start_with(&worker, cp, VIP, PATIENCE);
+    let counter = |cp| Counter::start_with(&worker, cp, VIP, TIMEOUT);
     // kubectl keeps one connection for all its requests, and repeats no write.
     worker.write("/root/admin.conf", cp1.read("/etc/kubernetes/admin.conf")?)?;
     let writer = worker.spawn(&format!(
@@ -78,7 +78,7 @@ fn one_of_three_holds_it_through_stops_cuts_and_partitions() -> Result<()> {
           curl -s -m 8 -o /dev/null -w '%{{http_code}}\n' --json '{{"metadata": {{"generateName": "kept-"}}}}' 127.0.0.1:8001/api/v1/namespaces/default/configmaps; sleep 0.1
         done | sort | uniq -c; kill $!"#
     ))?;
-    counted("three planned stops of the holder's agent", counter(&cp1)?, PATIENCE, || {
+    counted("three planned stops of the holder's agent", counter(&cp1)?, TIMEOUT, || {
         for _ in 0..3 {
             let old = holder(&all, V4)?;
             old.ok("systemctl restart kadm-agent; sleep 4")?;
@@ -90,7 +90,7 @@ fn one_of_three_holds_it_through_stops_cuts_and_partitions() -> Result<()> {
     println!("writes over a kept connection: {answers}");
     ensure!(answers.lines().count() == 1 && answers.trim().ends_with(" 201"), "{answers}");
     let old = holder(&all, V4)?;
-    counted("a restart of the holder's API server", counter(&cp1)?, PATIENCE, || {
+    counted("a restart of the holder's API server", counter(&cp1)?, TIMEOUT, || {
         old.ok("kadm certs renew apiserver").map(drop)
     })?;
     ensure!(holder(&all, V4)?.name() == old.name() && metric(old, "kadm_vip_held")? == 1);
@@ -172,14 +172,14 @@ fn it_serves_as_the_endpoint_and_outlasts_its_holders_reset() -> Result<()> {
     let [cp1, cp2, worker] = lab.add_nodes(["cp1", "cp2", "w1"])?;
     cp1.ok(&format!("{STATIC_INIT} --vip {VIP} --control-plane-endpoint {VIP}"))?;
     join(&cp1, &worker)?;
-    let counter = || Counter::start_with(&worker, &cp1, VIP, PATIENCE);
-    counted("a lone holder's agent restarts", counter()?, PATIENCE, || {
+    let counter = || Counter::start_with(&worker, &cp1, VIP, TIMEOUT);
+    counted("a lone holder's agent restarts", counter()?, TIMEOUT, || {
         cp1.ok("systemctl restart kadm-agent; sleep 6").map(drop)
     })?;
     join_control_plane(&cp1, &[&cp2])?;
     [&cp1, &cp2].into_iter().try_for_each(settled)?;
     refuses(&cp1, "kadm apply --yes --vip none", 3, &["leads to the virtual IP"])?;
-    counted("the holder is reset", Counter::start_with(&worker, &cp2, VIP, PATIENCE)?, PATIENCE, || {
+    counted("the holder is reset", Counter::start_with(&worker, &cp2, VIP, TIMEOUT)?, TIMEOUT, || {
         cp1.ok("kadm reset --force").map(drop)
     })?;
     assert_eq!(holder(&[&cp1, &cp2], V4)?.name(), "cp2");

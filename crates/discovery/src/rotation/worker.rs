@@ -1,4 +1,4 @@
-//! A kubelet's new certificates, and the way back for one that was off when its CA was retired.
+//! A kubelet's new certificates, and the return of one that was off when its CA was retired.
 
 use std::time::Duration;
 
