@@ -216,7 +216,7 @@ pub enum Token {
 
 #[derive(Subcommand)]
 pub enum Upgrade {
-    /// Upgrade every node, from one control-plane node; without a bundle or a version, look on again
+    /// Upgrade every node, from one control-plane node; without a bundle or a version, follow the upgrade that is under way
     #[command(args = takes(&[CHANGING, "bundle ignore-preflight-errors yes"]))]
     Cluster {
         /// The version to download from upstream, in place of --bundle
