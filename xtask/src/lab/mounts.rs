@@ -60,9 +60,12 @@ fn mount_proc(root: &Path) -> Result<()> {
     bind(&settings, &settings)?;
     bind(&settings.join("net"), &settings.join("net"))?;
     make_read_only(&settings)?;
-    for (setting, value) in KUBELET_SETTINGS {
+    // The kubelet and kadm tell a reboot by the boot's id, and the shared kernel keeps its own.
+    let boot = ("kernel/random/boot_id", files::read_text(settings.join("kernel/random/uuid"))?);
+    for (setting, text) in KUBELET_SETTINGS.map(|(name, value)| (name, format!("{value}\n"))).into_iter().chain([boot])
+    {
         let stand_in = root.join("run/lab/sysctl").join(setting);
-        files::write(&stand_in, format!("{value}\n"))?;
+        files::write(&stand_in, text)?;
         bind(&stand_in, &settings.join(setting))?;
     }
     Ok(())
