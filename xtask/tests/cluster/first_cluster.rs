@@ -140,7 +140,7 @@ fn phases_run_one_at_a_time_give_the_same_cluster() -> Result<()> {
              kubectl get cm,role,rolebinding,clusterrole,clusterrolebinding,sa,svc,ds,deploy,node -A -o json | jq -S '.items[] |
                del(.metadata.uid, .metadata.resourceVersion, .metadata.creationTimestamp, .status) |
                if .metadata.name | test(\"cluster-info|root-ca|extension-apiserver\") then del(.data) else . end |
-               if .metadata.namespace == \"kadm-nodes\" and .kind == \"ConfigMap\" then .data[] |= (fromjson | del(.nodeUid)) else . end'
+               if .metadata.labels[\"kadm/identity\"] then .data[] |= (fromjson | del(.nodeUid)) else . end'
              kubectl get secrets -A -o json | jq -c '.items[] | [.type, (.data | keys)]'",
         )?;
         anyhow::Ok(description.replace(&node.address().to_string(), "ADDRESS").replace(node.name(), "NAME"))
