@@ -16,7 +16,6 @@ use kadm_plan::{
     Client, Metadata, Observed, Plan, Result, Step,
     nodes::{self, Node},
     plan,
-    systemd::{KUBELET, Verb},
 };
 use kadm_selfhost::{agent, first_start, workloads};
 use kadm_state::{NodeSpec, Phase, change::moves, etcd, node_rollout, record::Record};
@@ -88,16 +87,7 @@ pub fn lead_rotation(seen: &Observed, control_plane: &ControlPlane) -> Result<Pl
 }
 
 pub fn prepare_new_machine(spec: &NodeSpec, seen: &Observed) -> Result<Plan> {
-    if spec.existing().is_some() {
-        return Ok(Plan::default());
-    }
-    let mut plan = kadm_preflight::prepare(spec, seen)?;
-    // The next row enables the kubelet, and that has systemd read its units again too.
-    let restarts_first = plan.0.iter().any(|step| matches!(step, Step::Service(Verb::Restart, _)));
-    if !restarts_first && !spec.keeps_edits(seen) && !seen.unit(KUBELET)?.enabled {
-        plan.0.retain(|step| !matches!(step, Step::UnitsReloaded));
-    }
-    Ok(plan)
+    if spec.existing().is_none() { kadm_preflight::prepare(spec, seen) } else { Ok(Plan::default()) }
 }
 
 /// This comes before the control plane moves, so that its failure leaves nothing to take back.

@@ -33,8 +33,7 @@ fn systemd_reads_a_new_drop_in_before_the_kubelet_starts() {
         let changes = world.run(&specs::init(&world, false), false).changes;
         let after_drop_in = changes.iter().skip_while(|it| !it.ends_with(layout::KUBELET_DROP_IN));
         let before_start = Vec::from_iter(after_drop_in.take_while(|it| *it != "Restart kubelet.service"));
-        let reloads =
-            before_start.iter().filter(|it| it.contains("systemd's units") || **it == "Enable kubelet.service");
+        let reloads = before_start.iter().filter(|it| it.contains("systemd's units"));
         assert_eq!(reloads.count(), 1, "{is_enabled}, {runs_bare}: {before_start:?}");
     }
 }
