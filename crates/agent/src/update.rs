@@ -39,10 +39,10 @@ async fn replace(files: &Files) -> Result<bool> {
         let source = files.link_target(AGENT_SOURCE).unwrap_or_default();
         return Err(Error::input(format!("others than root can change {}", source.display())));
     }
-    let program = files.read_whole(AGENT_SOURCE)?.unwrap_or_default();
-    if files.read_whole(AGENT_BINARY)?.as_ref() == Some(&program) {
+    if files.are_same(AGENT_SOURCE, AGENT_BINARY)? {
         return Ok(false);
     }
+    let program = files.read_whole(AGENT_SOURCE)?.unwrap_or_default();
     let candidate = format!("{AGENT_BINARY}.new");
     files.write(&candidate, &program, Mode::Program)?;
     let trial = process::output(&candidate, &["version"]).await;
