@@ -32,6 +32,9 @@ fn a_worker_is_drained_and_reset_or_says_that_it_has_gone() -> Result<()> {
 
     cp.ok("kubectl annotate node w1 'kadm/reset=2999-01-01T00:00:00Z AAAA'")?;
     eventually("the refusal", MINUTE, || w1.ok("journalctl -u kadm-agent | grep 'no CA of this cluster has signed'"))?;
+    // A kubelet that is between two starts is alive.
+    prints(&cp, "kubectl get node w1 -o jsonpath='{.status.conditions[?(@.type==\"Ready\")].status}'", "True")?;
+    w1.ok("systemctl kill --signal=KILL kubelet")?;
     refuses(&cp, "kadm node remove w1 </dev/null", 3, &["give --yes"])?;
     refuses(&cp, "kadm node remove cp1 --yes", 3, &["cp1 is this machine"])?;
     w1.ok("systemctl stop kadm-agent; iptables -I INPUT -p tcp --dport 10250 -j DROP")?;

@@ -8,7 +8,7 @@ use kadm_clients::connect;
 use kadm_config::{ControlPlane, DnsName, GoDuration, layout};
 use kadm_etcd::membership;
 use kadm_plan::{
-    Error, Locator, Metadata, Observed, Plan, Result,
+    Error, Locator, Metadata, Observed, Plan, Progress, Result, Wait,
     etcd::Quorum,
     network::REFUSED,
     nodes::{self, Node},
@@ -21,13 +21,15 @@ use serde_json::Value;
 use crate::{Session, this};
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(600);
+/// systemd starts a kubelet again 10 s after it has ended.
+const KUBELET_RESTART: Duration = Duration::from_secs(15);
 
 enum Found {
     Nothing,
     /// With the id of its etcd member.
     Alive(Box<Node>, Option<u64>),
-    /// With the plan that removes what is left of it.
-    Dead(Plan),
+    /// With the plan that removes what is left of it, and the wait for a kubelet that may be between two starts.
+    Dead(Plan, Option<Wait>),
 }
 
 pub async fn remove(
@@ -40,8 +42,14 @@ pub async fn remove(
     let record = this::control_plane(session).await?;
     let run = session.with_api(connect::local(session.files(), &record.control_plane, layout::ADMIN_CONF)?);
     let (run, control_plane) = (run.on(run.machine.as_node(&record.clone().into_record(true))), &record.control_plane);
-    let removal = match run.ask(|seen| find(seen, control_plane, name)).await? {
-        Found::Dead(removal) => removal,
+    let look = async || run.ask(|seen| find(seen, control_plane, name)).await;
+    let mut found = look().await?;
+    if let Found::Dead(_, Some(restart)) = found {
+        run.apply(restart).await?;
+        found = look().await?;
+    }
+    let removal = match found {
+        Found::Dead(removal, _) => removal,
         Found::Alive(node, member) => {
             let question = format!(
                 "{name} is alive. This evicts its pods, ends those without a controller, and resets the machine. Go on?"
@@ -49,7 +57,11 @@ pub async fn remove(
             run.confirm(is_agreed, "yes", &question)?;
             living::retire(&run, control_plane, &node, member, drain_timeout.map_or(DRAIN_TIMEOUT, |it| it.0)).await?;
             let rest = |seen: &Observed| {
-                Ok(if let Found::Dead(removal) = find(seen, control_plane, name)? { removal } else { Plan::default() })
+                Ok(if let Found::Dead(removal, _) = find(seen, control_plane, name)? {
+                    removal
+                } else {
+                    Plan::default()
+                })
             };
             run.ask(rest).await?
         }
@@ -62,6 +74,25 @@ pub async fn remove(
     };
     run.enter("remove");
     run.apply(removal).await.map(drop)
+}
+
+/// Where the kubelet of a Ready node listens. A Node stays Ready for most of a minute after its machine has died.
+fn kubelet(node: &Node) -> Option<SocketAddr> {
+    let address = nodes::internal_addresses(node).into_iter().next().filter(|_| nodes::readiness(node) == Some(true));
+    address.map(|it| SocketAddr::new(it, layout::KUBELET_PORT))
+}
+
+fn refuses(seen: &Observed, kubelet: SocketAddr) -> bool {
+    seen.reach(kubelet).is_err_and(|error| error.0.message == REFUSED)
+}
+
+/// A kubelet that is between two starts refuses connections, like one that has stopped for good.
+fn restart(seen: &Observed, node: &Node) -> Option<Wait> {
+    let address = kubelet(node).filter(|it| !departure::was_reset(node) && refuses(seen, *it))?;
+    let until = move |seen: &Observed| {
+        Ok(Progress::when(seen.waited >= KUBELET_RESTART || !refuses(seen, address), "it refuses connections"))
+    };
+    Some(Wait::new(format!("the kubelet of {}, which may start again", node.name()), 2 * KUBELET_RESTART, until))
 }
 
 fn find(seen: &Observed, control_plane: &ControlPlane, given: &str) -> Result<Found> {
@@ -80,12 +111,9 @@ fn find(seen: &Observed, control_plane: &ControlPlane, given: &str) -> Result<Fo
     let mut gone: Vec<_> = node.iter().filter(has_role).flat_map(nodes::internal_addresses).collect();
     let seat = membership::seat_of(&quorum, name.as_ref().map_or(given, DnsName::as_str), &gone);
     gone.extend(seat.iter().flat_map(|seat| seat.member.addresses()));
-    // A Node stays Ready for most of a minute after its machine has died.
-    let ready = node.iter().filter(|it| nodes::readiness(it) == Some(true)).flat_map(nodes::internal_addresses).next();
-    let answers = ready.is_some_and(|address| match seen.reach(SocketAddr::new(address, layout::KUBELET_PORT)) {
-        Ok(()) => true,
+    let answers = node.as_ref().and_then(kubelet).is_some_and(|address| {
         // A firewall may hide a kubelet that works.
-        Err(error) => error.0.message != REFUSED && seen.echo(address).is_ok_and(|it| it.is_some()),
+        seen.reach(address).is_ok() || !refuses(seen, address) && seen.echo(address.ip()).is_ok_and(|it| it.is_some())
     });
     if answers
         || seat.is_some_and(|seat| seat.status.is_some() && !seat.member.is_learner)
@@ -101,7 +129,7 @@ fn find(seen: &Observed, control_plane: &ControlPlane, given: &str) -> Result<Fo
     let identity = name.as_ref().map_or(Ok(None), |name| seen.get::<Value>(&identity::locator(name.as_str())))?;
     let forgotten = name.map(|name| kadm_discovery::node::forget(&name).then(relist(control_plane, gone)));
     Ok(if node.is_some() || seat.is_some() || identity.is_some() {
-        Found::Dead(plan![member, forgotten])
+        Found::Dead(plan![member, forgotten], node.and_then(|it| restart(seen, &it)))
     } else {
         Found::Nothing
     })
