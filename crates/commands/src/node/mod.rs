@@ -29,7 +29,7 @@ enum Found {
     /// With the id of its etcd member.
     Alive(Box<Node>, Option<u64>),
     /// With the plan that removes what is left of it, and the wait for a kubelet that may be between two starts.
-    Dead(Plan, Option<Wait>),
+    Dead(Plan, Option<Box<Wait>>),
 }
 
 pub async fn remove(
@@ -45,7 +45,7 @@ pub async fn remove(
     let look = async || run.ask(|seen| find(seen, control_plane, name)).await;
     let mut found = look().await?;
     if let Found::Dead(_, Some(restart)) = found {
-        run.apply(restart).await?;
+        run.apply(*restart).await?;
         found = look().await?;
     }
     let removal = match found {
@@ -129,7 +129,7 @@ fn find(seen: &Observed, control_plane: &ControlPlane, given: &str) -> Result<Fo
     let identity = name.as_ref().map_or(Ok(None), |name| seen.get::<Value>(&identity::locator(name.as_str())))?;
     let forgotten = name.map(|name| kadm_discovery::node::forget(&name).then(relist(control_plane, gone)));
     Ok(if node.is_some() || seat.is_some() || identity.is_some() {
-        Found::Dead(plan![member, forgotten], node.and_then(|it| restart(seen, &it)))
+        Found::Dead(plan![member, forgotten], node.and_then(|it| restart(seen, &it)).map(Box::new))
     } else {
         Found::Nothing
     })
