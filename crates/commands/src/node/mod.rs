@@ -78,8 +78,7 @@ pub async fn remove(
 
 /// Where the kubelet of a Ready node listens. A Node stays Ready for most of a minute after its machine has died.
 fn kubelet(node: &Node) -> Option<SocketAddr> {
-    let address = nodes::internal_addresses(node).into_iter().next().filter(|_| nodes::readiness(node) == Some(true));
-    address.map(|it| SocketAddr::new(it, layout::KUBELET_PORT))
+    nodes::kubelet_address(node).filter(|_| nodes::readiness(node) == Some(true))
 }
 
 fn refuses(seen: &Observed, kubelet: SocketAddr) -> bool {
